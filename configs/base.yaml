@@ -1,0 +1,27 @@
+# Every run starts from these values. An experiment file, then the command line, override them.
+
+model: null   # _target_: a LightningModule, with its arguments beside it
+data: null    # _target_: a LightningDataModule; optional
+callbacks: {} # NAME: {_target_: a Callback, with its arguments}
+
+trainer:      # any argument of lightning.Trainer
+  accelerator: auto
+  strategy: auto
+  devices: auto
+  max_epochs: 3
+
+run:
+  dir: null     # default: runs/<time>-<config>
+  seed: 0
+  monitor: null # the metric that picks best.ckpt
+  mode: min     # whether its min or its max is best
+  threads: auto # compute threads per process
+
+wandb:
+  mode: auto    # online if logged in and reachable, else offline; or online, offline, disabled
+  project: groundrod
+  entity: null
+  name: null    # default: the run folder's name
+  group: null
+  tags: []
+  log_model: false # keep the best checkpoint as an artifact

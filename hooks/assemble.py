@@ -1,0 +1,104 @@
+"""Copy the template's own files into a new project, under the user's package name.
+
+A line that ends in the comment `only: NAME ...` is kept if one of the names is a chosen example.
+In Markdown, `<!-- only: NAME ... -->` on a line of its own does the same up to `<!-- end -->`.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+
+EXAMPLES = {
+    "all": {"mnist", "a3c"},
+    "mnist": {"mnist"},
+    "a3c": {"a3c"},
+    "none": {"starter"},
+}
+SHIPPED = (
+    ".gitattributes",
+    ".github/workflows/ci.yml",
+    ".gitignore",
+    "Makefile",
+    "pyproject.toml",
+    "configs/base.yaml",
+    "docs/*.md",
+    "scripts/install.py",
+    "src/groundrod/*",
+    "src/groundrod/runtime/**/*.py",
+    "src/groundrod/tasks/__init__.py",
+    "tests/*.py",
+)
+PER_EXAMPLE = (
+    "configs/{}*.yaml",
+    "docs/examples/{}*",
+    "src/groundrod/tasks/{}/*",
+    "tests/tasks/test_{}*.py",
+)
+BINARY = (".npz", ".png")
+
+_LINE = re.compile(r"^(.*\S) +(?:# only: ([\w ]+)|<!-- only: ([\w ]+) -->)\n", re.MULTILINE)
+_BLOCK = re.compile(r"^<!-- only: ([\w ]+) -->\n(.*?)^<!-- end -->\n", re.MULTILINE | re.DOTALL)
+
+
+def assemble(root: Path, project: Path, answers: dict[str, str]) -> None:
+    marker = project / "INCOMPLETE.md"
+    keep_existing = marker.stat().st_size == 0
+    for name, content in _files(root, answers):
+        target = project / name
+        if not (keep_existing and target.exists()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content)
+    marker.unlink()
+
+
+def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
+    chosen, package = EXAMPLES[answers["examples"]], answers["package_name"]
+    patterns = [*SHIPPED, *(each.format(name) for name in chosen for each in PER_EXAMPLE)]
+    for path in (path for pattern in patterns for path in root.glob(pattern) if path.is_file()):
+        name = path.relative_to(root).as_posix()
+        if path.suffix in BINARY:
+            content = path.read_bytes()
+        else:
+            text = _select(path.read_text(encoding="utf-8"), chosen).replace("groundrod", package)
+            content = _personalise(name, text, answers).encode()
+        yield name.replace("groundrod", package), content
+
+    licence = (root / "licenses" / f"{answers['license']}.txt").read_text(encoding="utf-8")
+    yield (
+        "LICENSE",
+        licence.replace("<holder>", f"{date.today().year} {answers['author']}").encode(),
+    )
+
+
+def _select(text: str, chosen: set[str]) -> str:
+    text = _BLOCK.sub(lambda m: m[2] if chosen & set(m[1].split()) else "", text)
+    return _LINE.sub(lambda m: f"{m[1]}\n" if chosen & set((m[2] or m[3]).split()) else "", text)
+
+
+def _personalise(name: str, text: str, answers: dict[str, str]) -> str:
+    lines = {}
+    if name == "pyproject.toml":
+        licence = answers["license"].replace("Proprietary", "LicenseRef-Proprietary")
+        lines = {
+            "description = ": _quoted(" ".join(answers["description"].splitlines())),
+            "authors = ": f"[{{ name = {_quoted(answers['author'])} }}]"
+            if answers["author"]
+            else "[]",
+            "license = ": _quoted(licence),
+        }
+    elif name == "configs/base.yaml":
+        for key in ("project", "entity"):
+            literal = answers[f"wandb_{key}"].replace("${", r"\${")  # not an interpolation
+            # Single quotes, in which YAML reads no escapes.
+            lines[f"  {key}: "] = "'" + literal.replace("'", "''") + "'" if literal else "null"
+    for start, value in lines.items():
+        before, _, rest = text.partition(f"\n{start}")
+        text = f"{before}\n{start}{value}\n" + rest.partition("\n")[2]
+    return text
+
+
+def _quoted(text: str) -> str:
+    """A TOML string."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

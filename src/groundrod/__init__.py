@@ -1,0 +1,1 @@
+"""Your work goes in `tasks`; `runtime` plans, launches and records it."""

@@ -1,0 +1,107 @@
+"""Turn a config and its plan into Trainers."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import Strategy, StrategyRegistry
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from .config.layers import Config
+from .config.targets import instantiate, rejected, trainer_arguments
+from .errors import Refusal
+from .parallel.ranks import RankSetup
+from .planning.plan import Plan
+from .runs.checkpoints import AtomicCheckpointIO, checkpoint_callbacks
+from .runs.folder import RunFolder
+from .runs.link import Opened
+from .runs.reporting import Progress, Reporter, RunLogger
+from .runs.throughput import Throughput
+
+
+class TrainerBuilder:
+    def __init__(self, config: Config, plan: Plan) -> None:
+        self._config = config
+        self._plan = plan
+        self._given = trainer_arguments(config)
+        named = instantiate(config, "callbacks", config.values["callbacks"])
+        self._callbacks = _listed(self._given.get("callbacks")) + _listed(list(named.values()))
+
+    def check(self, model: LightningModule, data: LightningDataModule | None) -> None:
+        """Refuse now what Lightning would only fail on once the run has begun."""
+        for hook in ("training_step", "configure_optimizers"):
+            if not is_overridden(hook, model):
+                raise Refusal(f"{self._config.label('model')}: the module has no {hook}().")
+        if not is_overridden("train_dataloader", data or model):
+            raise Refusal(
+                f"there is no training data: {type(data or model).__name__} has no "
+                "train_dataloader().",
+                "add that method, or name a LightningDataModule in data._target_",
+            )
+        try:
+            Trainer(**self._arguments(parallel=True) | {"logger": False})
+        except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
+            raise rejected(self._config, "trainer", self._given, error) from None
+
+    def for_training(self, opened: Opened) -> Trainer:
+        arguments = self._recorded(self._arguments(parallel=True), opened)
+        if not arguments.get("barebones"):
+            arguments["callbacks"].append(Throughput())
+            if arguments.get("enable_checkpointing") is not False:
+                run = self._config.values["run"]
+                arguments["callbacks"] += checkpoint_callbacks(RunFolder(opened.folder), run)
+        return Trainer(**arguments)
+
+    def for_testing(self, opened: Opened) -> Trainer:
+        return Trainer(**self._recorded(self._arguments(parallel=False), opened))
+
+    def _arguments(self, parallel: bool) -> dict[str, Any]:
+        plan = self._plan
+        plugins = _listed(self._given.get("plugins"))
+        # With its own environment, Lightning doesn't hand the launch to a SLURM job around us.
+        ours = {ClusterEnvironment: LightningEnvironment(), CheckpointIO: AtomicCheckpointIO()}
+        for kind, plugin in ours.items():
+            if not any(isinstance(given, kind) for given in plugins):
+                plugins.append(plugin)
+        devices = plan.gpu_ids or plan.devices
+        if not parallel:
+            devices = plan.gpu_ids[:1] if plan.gpu_ids else 1
+        return self._given | {
+            "accelerator": plan.accelerator,
+            "devices": devices,
+            "strategy": self._strategy() if parallel else "auto",
+            "plugins": plugins,
+            "callbacks": list(self._callbacks),
+        }
+
+    def _strategy(self) -> Strategy | str:
+        if self._plan.start_method is None:
+            return "auto"
+        entry = StrategyRegistry[self._plan.strategy]
+        options = entry["init_params"] | {"process_group_backend": self._plan.backend}
+        strategy: Strategy = entry["strategy"](**options)
+        return strategy
+
+    def _recorded(self, arguments: dict[str, Any], opened: Opened) -> dict[str, Any]:
+        """Add what ties a Trainer to the supervisor."""
+        callbacks: list[Callback] = arguments["callbacks"]
+        callbacks[:0] = [RankSetup(self._plan, self._config.values["run"]["seed"]), Reporter()]
+        arguments["default_root_dir"] = arguments.get("default_root_dir") or opened.folder
+        if arguments.get("barebones"):
+            return arguments
+        if arguments.get("enable_model_summary") is None:
+            arguments["enable_model_summary"] = False
+        own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if arguments.get("enable_progress_bar") is not False and not own_bar:
+            callbacks.append(Progress())
+        if arguments.get("logger") is not False:
+            arguments["logger"] = [RunLogger(opened), *_listed(arguments.get("logger"))]
+        return arguments
+
+
+def _listed(value: Any) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if not isinstance(item, bool | None)]

@@ -1,0 +1,1 @@
+"""Load, merge, validate and instantiate settings."""

@@ -1,0 +1,1 @@
+"""What runs inside each training process: strategies, loaders and seeds."""

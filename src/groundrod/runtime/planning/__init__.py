@@ -1,0 +1,1 @@
+"""Facts about the machine + a request -> a plan or a refusal."""

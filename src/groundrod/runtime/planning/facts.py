@@ -1,0 +1,114 @@
+"""What a machine really has."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+System = Literal["linux", "macos", "windows", "wsl"]
+GB = 2**30
+
+
+@dataclass(frozen=True)
+class Facts:
+    os: System
+    cpus: int  # after affinity masks and cgroup quotas
+    gpus: int = 0  # that torch can use: MPS on macOS, CUDA elsewhere
+    memory: int = 64 * GB  # bytes available
+    shared_memory: int | None = None  # bytes free in /dev/shm, where there is one
+    unusable_gpu: Literal["cpu_build", "old_driver"] | None = None
+    driver_cuda: int | None = None  # the newest major CUDA version that the driver runs
+    notebook: bool = False
+    accelerator_touched: bool = False
+    launcher: str | None = None  # what started this process as one of several
+    omp_threads: int | None = None  # the user's OMP_NUM_THREADS
+
+
+def gather() -> Facts:
+    # Makes torch ask NVML whether there is a GPU. Asking CUDA would poison a later fork.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    import torch
+
+    system = this_system()
+    driver = driver_cuda()
+    unusable = diagnose_gpu(driver, torch.version.cuda)
+    gpus = torch.backends.mps.is_available() if system == "macos" else torch.cuda.device_count()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    return Facts(
+        os=system,
+        cpus=usable_cpus(),
+        gpus=0 if unusable else int(gpus),
+        memory=psutil.virtual_memory().available,
+        shared_memory=free_shared_memory(),
+        unusable_gpu=unusable,
+        driver_cuda=driver,
+        notebook=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
+        accelerator_touched=torch.cuda.is_initialized(),
+        launcher=_launcher(),
+        omp_threads=int(threads) or None if threads.isdecimal() else None,
+    )
+
+
+def this_system() -> System:
+    if platform.system() == "Linux":
+        return "wsl" if "microsoft" in platform.release().lower() else "linux"
+    return "windows" if platform.system() == "Windows" else "macos"
+
+
+def free_shared_memory() -> int | None:
+    return shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        # A quota on any enclosing group counts. Version 2 has one file, version 1 has two.
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            with suppress(OSError, ValueError):  # no such controller, or the quota is "max"
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                if quota > 0:
+                    limits.append(max(1, quota // period))
+    return min(limits)
+
+
+def driver_cuda() -> int | None:
+    """None when there is no NVIDIA GPU, or the user has hidden it."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True)
+        driver = int(answer.stdout.partition(".")[0])
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return 13 if driver >= 580 else 12 if driver >= 525 else 11
+
+
+def diagnose_gpu(
+    driver: int | None, torch_cuda: str | None
+) -> Literal["cpu_build", "old_driver"] | None:
+    if driver is None:
+        return None
+    if torch_cuda is None:
+        return "cpu_build"
+    # 13 stands for "13 or newer": nothing is known here about later drivers.
+    return "old_driver" if driver < min(13, int(torch_cuda.partition(".")[0])) else None
+
+
+def _launcher() -> str | None:
+    if "LOCAL_RANK" in os.environ:
+        return "torchrun (LOCAL_RANK is set)"
+    return "srun" if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" else None

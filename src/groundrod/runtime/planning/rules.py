@@ -1,0 +1,249 @@
+"""Facts + request -> plan or refusal. Pure, and the home of the decisions that vary by OS."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..errors import Refusal
+from ..project import shell_line
+from .budget import budget
+from .facts import Facts
+from .plan import Plan, Request
+
+_SINGLE = ("single", "single_device")
+_CUDA_ONLY = ("fsdp", "deepspeed")
+Choice = tuple[Any, str]  # a decision and its reason
+
+
+class _Impossible(Exception):
+    """A reason, and the changes to the request that may get round it, best first."""
+
+    def __init__(self, problem: str, *changes: dict[str, Any]) -> None:
+        self.problem = problem
+        self.changes = changes
+
+
+def make_plan(facts: Facts, request: Request) -> Plan:
+    if facts.launcher:
+        raise Refusal(
+            f"this process was started by {facts.launcher}, but a run starts its own processes.",
+            f"{request.command()}  (once, without the launcher)",
+        )
+    try:
+        return _plan(facts, request)
+    except _Impossible as error:
+        raise Refusal(error.problem, _working_command(facts, request, error)) from None
+
+
+def _working_command(facts: Facts, request: Request, error: _Impossible) -> str:
+    """Follow the refusals' own suggestions until one can be planned."""
+    attempts: list[dict[str, Any]] = list(error.changes)
+    for changes in attempts:  # grows while it is read; each step changes one more key
+        if (problem := _obstacle(facts, request, changes)) is None:
+            return request.command(**changes)
+        attempts += [changes | more for more in problem.changes if more.keys() - changes.keys()]
+    return request.command(strategy="single", devices=1, accelerator="cpu", num_nodes=1)
+
+
+def _obstacle(facts: Facts, request: Request, changes: dict[str, Any]) -> _Impossible | None:
+    changed = replace(request, **changes)
+    try:
+        _choose(facts, replace(changed, gpu_ids=None) if "devices" in changes else changed)
+    except _Impossible as error:
+        return error
+    return None
+
+
+def _plan(facts: Facts, request: Request) -> Plan:
+    choices = _choose(facts, request)
+    accelerator, devices = choices["accelerator"][0], choices["devices"][0]
+    loading, warnings = budget(facts, request, accelerator, devices, _fork_obstacle(facts))
+    choices |= loading
+    decided = {name: value for name, (value, _) in choices.items()}
+    if facts.unusable_gpu:
+        warnings.append(_unusable_gpu(facts, request))
+    if facts.gpus and accelerator == "cpu" and request.accelerator == "auto":
+        changes = {"strategy": "single", "devices": 1}
+        if facts.gpus > 1 and not _obstacle(facts, request, {"devices": facts.gpus}):
+            changes = {"devices": facts.gpus}
+        warnings.append(f"the GPU stays idle. To use it: {request.command(**changes)}")
+    return Plan(
+        **decided,
+        gpu_ids=list(request.gpu_ids) if request.gpu_ids else None,
+        shared_memory_device=None,
+        environment=_environment(facts, decided),
+        reasons={name: reason for name, (_, reason) in choices.items()},
+        warnings=warnings,
+    )
+
+
+def _choose(facts: Facts, request: Request) -> dict[str, Choice]:
+    _check_request(facts, request)
+    accelerator = _accelerator(facts, request)
+    devices = _devices(facts, request, accelerator[0])
+    strategy = _strategy(facts, request, devices[0])
+    return {
+        "accelerator": accelerator,
+        "strategy": strategy,
+        "devices": devices,
+        "start_method": _start_method(facts, strategy[0], devices[0]),
+        "backend": _backend(facts, strategy[0], accelerator[0]),
+    }
+
+
+def _check_request(facts: Facts, request: Request) -> None:
+    name = request.strategy
+    if name == "dp":
+        raise _Impossible(
+            "strategy dp (DataParallel) drives all GPUs from one process, which is slower than "
+            "ddp and can hang without a word. Lightning has removed it.",
+            {"strategy": "ddp", "devices": request.devices or max(2, facts.gpus)},
+            {"strategy": "auto"},
+        )
+    if not name.startswith(("auto", "ddp", *_CUDA_ONLY)) and name not in _SINGLE:
+        raise _Impossible(
+            f"strategy {name} runs on none of CPU, CUDA and MPS.", {"strategy": "auto"}
+        )
+    if request.num_nodes > 1:
+        raise _Impossible("a run uses one machine, so num_nodes must be 1.", {"num_nodes": 1})
+    if name in _SINGLE and (request.devices or 1) > 1:
+        raise _Impossible(
+            f"strategy {name} is one process, but devices is {request.devices}.",
+            {"strategy": "ddp"},
+            {"devices": 1},
+        )
+
+
+def _accelerator(facts: Facts, request: Request) -> Choice:
+    gpu = "mps" if facts.os == "macos" else "cuda"
+    wanted, ids = request.accelerator, request.gpu_ids
+    cuda_only = request.strategy.startswith(_CUDA_ONLY)
+    if cuda_only and (wanted == "cpu" or not facts.gpus or facts.os in ("macos", "windows")):
+        raise _Impossible(
+            f"strategy {request.strategy} needs CUDA GPUs and NCCL, on Linux or WSL.",
+            {"strategy": "ddp"},
+        )
+    if wanted == "cpu":
+        if ids:
+            raise _Impossible("on the CPU, devices is a count, not a list.", {"devices": len(ids)})
+        return "cpu", "as requested"
+
+    obstacle = _gpu_obstacle(facts, request, gpu)
+    if obstacle is None:
+        return gpu, f"{facts.gpus} usable GPU(s)" if wanted == "auto" else "as requested"
+    if wanted == "auto" and not ids and not cuda_only:
+        return "cpu", obstacle
+    if facts.unusable_gpu:
+        obstacle += f", because {_unusable_gpu(facts, request)}"
+    fixes: list[dict[str, Any]] = [{"accelerator": "cpu"}]
+    if facts.gpus and wanted in ("auto", "gpu", gpu):
+        fixes = [{"devices": facts.gpus}, {"strategy": "single", "devices": 1}, *fixes]
+    elif facts.gpus:
+        fixes = [{"accelerator": gpu}, *fixes]
+    raise _Impossible(
+        f"can't train on {'the GPU' if wanted == 'auto' else wanted}: {obstacle}", *fixes
+    )
+
+
+def _gpu_obstacle(facts: Facts, request: Request, gpu: str) -> str | None:
+    ids = request.gpu_ids or ()
+    if not facts.gpus:
+        return "torch sees no usable GPU"
+    if request.accelerator not in ("auto", "gpu", gpu):
+        return f"this machine's GPU is {gpu}"
+    if ids and (max(ids) >= facts.gpus or len(set(ids)) < len(ids)):
+        return f"devices must name different GPUs from 0 to {facts.gpus - 1}"
+    if (request.devices or 1) > facts.gpus:
+        return f"{request.devices} processes need a GPU each, and there are {facts.gpus}"
+    if gpu == "mps" and request.strategy not in ("auto", *_SINGLE):
+        return f"Lightning can't run {request.strategy} on Apple's GPU"
+    return None
+
+
+def _devices(facts: Facts, request: Request, accelerator: str) -> Choice:
+    if request.devices:
+        return request.devices, "as requested"
+    if request.strategy in _SINGLE:
+        return 1, "one process"
+    if request.strategy == "auto" and facts.notebook:
+        return 1, "a notebook gets one process unless it asks for more"
+    if accelerator != "cpu":
+        if facts.gpus > facts.cpus:
+            return facts.cpus, "one process per CPU, as there are fewer CPUs than GPUs"
+        return facts.gpus, "one process per GPU"
+    if request.strategy == "auto":
+        return 1, "one process can use all the CPUs"
+    return min(facts.cpus, 4), f"one process per CPU, up to 4; there are {facts.cpus}"
+
+
+def _strategy(facts: Facts, request: Request, devices: int) -> Choice:
+    if request.strategy != "auto":
+        return request.strategy, "as requested"
+    if devices == 1:
+        return "single", "one device"
+    if facts.notebook:
+        return "ddp_notebook", "several devices, and a notebook can only fork"
+    return "ddp", "several devices"
+
+
+def _fork_obstacle(facts: Facts) -> str | None:
+    if facts.os == "windows":
+        return "which Windows does not have"
+    if facts.os == "macos":
+        return "which crashes macOS's system libraries"
+    if facts.accelerator_touched:
+        return "which is unsafe now that this process has used a GPU"
+    return None
+
+
+def _start_method(facts: Facts, strategy: str, devices: int) -> Choice:
+    if strategy in _SINGLE:
+        return None, "one process"
+    alone = {"strategy": "single", "devices": 1}
+    if strategy.startswith(("ddp_fork", "ddp_notebook")):
+        if obstacle := _fork_obstacle(facts):
+            problem = f"strategy {strategy} needs fork(), {obstacle}."
+            raise _Impossible(problem, {"strategy": "ddp", "devices": devices}, alone)
+        return "fork", "ranks are copies of this process, which has not used a GPU"
+    if facts.notebook:
+        problem = f"strategy {strategy} starts the program again, which a notebook can't."
+        raise _Impossible(problem, {"strategy": "ddp_notebook"}, alone)
+    if strategy.startswith("ddp_spawn"):
+        return "spawn", "ranks are new interpreters that are sent the model"
+    return "popen", "Lightning runs the program once per rank"
+
+
+def _backend(facts: Facts, strategy: str, accelerator: str) -> Choice:
+    if strategy in _SINGLE:
+        return None, "one process"
+    if accelerator != "cuda":
+        return "gloo", "the ranks exchange CPU tensors"
+    if facts.os == "windows":
+        return "gloo", "Windows has no NCCL"
+    return "nccl", "the fastest between CUDA GPUs"
+
+
+def _environment(facts: Facts, decided: dict[str, Any]) -> dict[str, str]:
+    environment = {"OMP_NUM_THREADS": str(decided["threads"])}
+    if decided["accelerator"] == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = "-1"  # an empty value would unset it on Windows
+    if decided["backend"]:
+        # On loopback, a host name that doesn't resolve (a Mac's .local) can't matter.
+        environment["MASTER_ADDR"] = "127.0.0.1"
+        if facts.os == "windows":
+            environment["USE_LIBUV"] = "0"  # Windows builds of torch may lack libuv
+        else:
+            environment["GLOO_SOCKET_IFNAME"] = "lo0" if facts.os == "macos" else "lo"
+    return environment
+
+
+def _unusable_gpu(facts: Facts, request: Request) -> str:
+    cause = {
+        "cpu_build": "this build of torch is CPU-only",
+        "old_driver": "the NVIDIA driver is too old for this build of torch",
+    }[facts.unusable_gpu or "cpu_build"]
+    if (facts.driver_cuda or 0) < 12:
+        return f"there is an NVIDIA GPU, but {cause}. Update the driver to version 580 or newer."
+    index = f"https://download.pytorch.org/whl/{'cu126' if facts.driver_cuda == 12 else 'cu130'}"
+    pip = [*request.python, "-m", "pip", "install", "--force-reinstall", "torch", "torchvision"]
+    install = shell_line([*pip, "--index-url", index])
+    return f"there is an NVIDIA GPU, but {cause}. To use it: {install}"

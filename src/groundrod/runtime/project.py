@@ -1,0 +1,32 @@
+"""This project's name and folders, and how its commands are typed."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+PACKAGE = __name__.partition(".")[0]
+
+_SOURCE = Path(__file__).resolve().parent.parent
+# A wheel carries the configs inside the package; a checkout has them beside src/.
+CONFIGS = _SOURCE / "configs" if (_SOURCE / "configs").is_dir() else _SOURCE.parents[1] / "configs"
+
+
+def short_path(path: Path | str) -> str:
+    """`path`, relative to the working folder when it lies inside."""
+    path = Path(path)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def python_module(module: str) -> list[str]:
+    """The words that run `module` in this environment, whether or not it is activated."""
+    on_path = shutil.which("python")
+    active = on_path is not None and Path(on_path).parent == Path(sys.executable).parent
+    return ["python" if active else short_path(sys.executable), "-m", module]
+
+
+def shell_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,0 +1,1 @@
+"""A run from the outside: its supervisor, folder, screen and W&B run."""

@@ -1,0 +1,144 @@
+"""The ranks' side of the link: metrics, progress and errors go to the supervisor."""
+
+import math
+import os
+import pickle
+import time
+import traceback
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers.logger import rank_zero_experiment
+from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
+from torch.multiprocessing import ProcessRaisedException
+
+from ..errors import Refusal
+from . import link
+from .screen import Position
+
+_SECONDS_BETWEEN_POSITIONS = 0.2
+
+
+def report_failure(error: Exception) -> None:
+    if isinstance(error, ProcessRaisedException):  # holds the rank's traceback as text
+        _, found, message = str(error).rpartition(f"{Refusal.__module__}.Refusal: ")
+        link.ask("error", message.strip(), bool(found))
+    elif isinstance(error, Refusal):
+        link.ask("error", str(error), True)
+    else:
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        link.ask("error", f"rank {os.environ.get('LOCAL_RANK', 0)} failed.\n{trace}", False)
+
+
+class RunLogger(WandbLogger):
+    """Lightning's W&B logger, attached to the supervisor's run instead of starting one."""
+
+    def __init__(self, opened: link.Opened) -> None:
+        super().__init__(save_dir=opened.folder)
+        self._pickled_run = opened.wandb_run
+        self._run: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None}
+
+    @property
+    @rank_zero_experiment
+    def experiment(self) -> Any:
+        if self._run is None:
+            import wandb
+
+            pickled = self._pickled_run
+            self._run = pickle.loads(pickled) if pickled else wandb.init(mode="disabled")
+            self._run.define_metric("epoch")  # any call attaches, which makes wandb.log work too
+        return self._run
+
+    @property
+    def name(self) -> str:
+        return ""  # with `version`, keeps a user's ModelCheckpoint in the run's checkpoints/
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        numbers, media = {}, {}
+        for name, value in metrics.items():
+            if isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1):
+                numbers[name] = value if type(value) is int else float(value)
+            else:
+                media[name] = value
+        if numbers:
+            link.tell("metrics", step, numbers)
+        if media:
+            super().log_metrics(media, step)
+
+
+class Reporter(Callback):
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        link.tell("rank", trainer.global_rank, os.getpid())
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        describe = getattr(getattr(trainer, "datamodule", None), "describe_data", None)
+        if trainer.is_global_zero and describe:
+            link.tell("summary", {"data": describe()})
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            link.tell("step", trainer.global_step)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            link.ask("step", trainer.global_step)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        link.tell("testing")
+
+
+class Progress(ProgressBar):
+    """Sends the position to the supervisor, which draws it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._enabled = True
+        self._started = self._sent = 0.0
+        self._done = 0
+
+    def disable(self) -> None:
+        self._enabled = False
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def print(self, *args: Any, **kwargs: Any) -> None:
+        print(*args, **kwargs)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._started, self._done = time.monotonic(), 0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._done = batch_idx + 1
+        if time.monotonic() - self._sent > _SECONDS_BETWEEN_POSITIONS:
+            self._send(trainer, finished=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._send(trainer, finished=True)
+
+    def _send(self, trainer: Trainer, finished: bool) -> None:
+        self._sent = time.monotonic()
+        # At an epoch's end this reduces over the ranks, so all of them must ask.
+        metrics = {name: float(value) for name, value in trainer.progress_bar_metrics.items()}
+        if self._enabled:
+            epochs = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+            title = f"epoch {trainer.current_epoch + 1}{epochs}"
+            total = self.total_train_batches
+            known = int(total) if math.isfinite(total) else None
+            seconds = self._sent - self._started
+            link.tell("position", Position(title, self._done, known, seconds, metrics, finished))

@@ -1,0 +1,103 @@
+"""Everything a run prints goes through here, to the screen and to train.log."""
+
+import os
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far one pass over the data has come."""
+
+    title: str
+    done: int
+    total: int | None
+    seconds: float
+    metrics: dict[str, float]
+    finished: bool = False
+
+
+def format_metrics(metrics: dict[str, float]) -> str:
+    return "  ".join(
+        f"{name}={value:.0f}" if abs(value) >= 1000 else f"{name}={value:.4g}"
+        for name, value in metrics.items()
+    )
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.secrets = [os.environ.get("WANDB_API_KEY")]
+        self._early: list[str] = []  # printed before there was a folder
+        self._log: Path | None = None
+        self._bar_width = 0
+        self._mid_line = False
+        self._last_line = time.monotonic()
+        self._last_finished = 0.0
+
+    def keep_in(self, log: Path) -> None:
+        self._log = log
+        self._last_line = time.monotonic()
+        self._keep("".join(self._early))
+
+    def say(self, line: str, stream: TextIO | None = None) -> None:
+        self.write("\n" * self._mid_line + line + "\n", stream or sys.stdout)
+
+    def write(self, text: str, stream: TextIO) -> None:
+        for secret in filter(None, self.secrets):
+            text = text.replace(secret, "[hidden]")
+        self._draw("")
+        self._mid_line = not text.endswith("\n")
+        self._keep(text)
+        try:
+            stream.write(text)
+            stream.flush()
+        except OSError:  # the reader has gone, as with `| head`; the run goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+    def show(self, position: Position) -> None:
+        """A bar in a terminal. Lines, there too: at most one a second, at least one in thirty."""
+        metrics = format_metrics(position.metrics)
+        now = time.monotonic()
+        overdue = now - self._last_line > _SECONDS_BETWEEN_LINES
+        if position.finished and (position.done == 0 or now - self._last_finished < 1):
+            return
+        if position.finished or (overdue and not sys.stdout.isatty()):
+            count = f"{position.done}/{position.total}" if position.total else position.done
+            line = f"{position.title}: {count} batches in {position.seconds:.1f}s  {metrics}"
+            self.say(line.rstrip())
+            self._last_line = self._last_finished = now
+        elif sys.stdout.isatty() and not self._mid_line:
+            width = shutil.get_terminal_size().columns - 1
+            bar = tqdm.format_meter(
+                position.done,
+                position.total or 0,
+                position.seconds,
+                ncols=width,
+                prefix=position.title,
+                ascii=" =",
+                postfix=metrics,
+            )
+            self._draw(bar[:width])
+
+    def _draw(self, bar: str) -> None:
+        if bar or self._bar_width:
+            line = "\r" + bar.ljust(self._bar_width) + ("" if bar else "\r")
+            # Below the text layer, whose writes W&B copies to the run's page.
+            sys.stdout.buffer.write(line.encode("ascii", "replace"))
+            sys.stdout.buffer.flush()
+            self._bar_width = len(bar)
+
+    def _keep(self, text: str) -> None:
+        if self._log is None:
+            self._early.append(text)
+            return
+        with self._log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)

@@ -1,0 +1,138 @@
+"""The run's one W&B run. It lives in the supervisor, so it is finished however the ranks end."""
+
+import os
+import pickle
+import threading
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import wandb
+
+from ..errors import Refusal
+from ..project import python_module, shell_line, short_path
+from .folder import RunFolder
+
+CONNECT_SECONDS = 4
+INIT_SECONDS = 15
+FINISH_SECONDS = 20  # for the metrics; a checkpoint's upload gets more
+_STEP = "trainer/global_step"
+
+
+class Tracker:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._run: wandb.Run | None = None
+        self._why_offline: str | None = None
+        self._mode = settings["mode"].replace("dryrun", "offline")
+        self.api_key: str | None = None
+        if self._mode == "disabled":
+            return
+        os.environ.pop("WANDB_MODE", None)  # already merged into the settings
+        os.environ.setdefault("WANDB_SILENT", "true")
+        session = wandb.setup().settings
+        if self._mode == "auto" and session.mode != "online":  # after `wandb offline`
+            self._mode = "disabled" if session.mode == "disabled" else "offline"
+        if self._mode in ("auto", "online"):
+            session.mode = "online"
+            if obstacle := _obstacle(session.base_url):
+                self._fall_back(obstacle)
+        self.api_key = session.api_key
+
+    def _fall_back(self, reason: str) -> None:
+        if self._mode == "online":
+            raise Refusal(f"wandb.mode is online, but {reason}.", "wandb.mode=auto")
+        self._mode, self._why_offline = "offline", reason
+
+    def start(self, folder: RunFolder, config: dict[str, Any]) -> str:
+        """Returns a line for the screen."""
+        if self._mode == "disabled":
+            return "wandb: disabled"
+        if self._mode != "offline":
+            try:
+                self._run = self._init(folder, config, "online")
+                return f"wandb: {self._run.url}"
+            except wandb.Error as error:
+                self._fall_back(f"W&B did not start the run ({error})")
+        self._run = self._init(folder, config, "offline")
+        return "wandb: offline" + (f", because {self._why_offline}" if self._why_offline else "")
+
+    def _init(self, folder: RunFolder, config: dict[str, Any], mode: Any) -> wandb.Run:
+        settings = self._settings
+        tags = settings["tags"]
+        if isinstance(tags, str):
+            tags = [tag.strip() for tag in tags.split(",") if tag.strip()]
+        run = wandb.init(
+            mode=mode,
+            dir=folder.path,
+            project=settings["project"],
+            entity=settings["entity"] or None,
+            name=settings["name"] or folder.path.name,
+            group=settings["group"] or None,
+            tags=tags,
+            config=config,
+            settings=wandb.Settings(
+                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", INIT_SECONDS)),
+                finish_timeout=_finish_seconds() * (15 if settings["log_model"] else 1),
+                finish_timeout_raises=True,
+                symlink=False,
+            ),
+        )
+        run.define_metric(_STEP)
+        run.define_metric("*", step_metric=_STEP, step_sync=True)
+        return run
+
+    def for_ranks(self) -> tuple[bytes | None, dict[str, str]]:
+        """What a rank needs to write to this run too, such as images."""
+        if self._run is None:
+            return None, {"WANDB_MODE": "disabled"}
+        environment = {name: os.environ[name] for name in ("WANDB_SERVICE", "WANDB_SILENT")}
+        return pickle.dumps(self._run), environment | {"WANDB_DIR": self._run.settings.root_dir}
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        if self._run:
+            self._run.log({**metrics, _STEP: step})
+
+    def finish(self, exit_code: int, checkpoint: Path | None) -> str | None:
+        """Returns a line for the screen."""
+        if (run := self._run) is None:
+            return None
+        if checkpoint and self._settings["log_model"]:
+            artifact = wandb.Artifact(f"model-{run.id}", type="model")
+            artifact.add_file(str(checkpoint), name="model.ckpt", policy="immutable")
+            run.log_artifact(artifact, aliases=[checkpoint.stem])
+        offline, url = run.offline, run.url
+        sync = shell_line([*python_module("wandb"), "sync", short_path(run.settings.sync_dir)])
+        try:
+            run.finish(exit_code)
+        except (TimeoutError, wandb.Error):
+            return f"wandb: the upload did not finish. To complete it: {sync}"
+        return f"wandb: to upload this run: {sync}" if offline else f"wandb: {url}"
+
+
+def _finish_seconds() -> float:
+    return float(os.environ.get("WANDB_FINISH_TIMEOUT", FINISH_SECONDS))
+
+
+def _obstacle(url: str) -> str | None:
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            return "you are not logged in (`wandb login`)"
+    except wandb.Error as error:
+        return f"the login is not valid ({error})"
+    answered = threading.Event()
+
+    def knock() -> None:
+        with suppress(OSError, ValueError):
+            with suppress(urllib.error.HTTPError):  # any status is an answer
+                urllib.request.urlopen(url, timeout=CONNECT_SECONDS).close()
+            answered.set()
+
+    # In a thread, because a name lookup ignores the timeout.
+    thread = threading.Thread(target=knock, daemon=True)
+    thread.start()
+    thread.join(CONNECT_SECONDS)
+    return None if answered.is_set() else f"{url} does not answer"

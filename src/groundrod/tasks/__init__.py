@@ -1,0 +1,1 @@
+"""One package per task: plain Lightning modules, named by the files in configs/."""

@@ -1,0 +1,71 @@
+"""A tiny task on generated data, to be replaced by your own."""
+
+import torch
+from lightning.pytorch import LightningDataModule, LightningModule
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from groundrod.runtime import loader
+
+Batch = tuple[Tensor, Tensor]
+
+
+class Model(LightningModule):
+    """Tells whether a point lies inside a circle."""
+
+    def __init__(self, hidden: PositiveInt = 32, lr: NonNegativeFloat = 0.01) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.lr = lr
+        self.net = nn.Sequential(nn.Linear(2, hidden), nn.ReLU(), nn.Linear(hidden, 2))
+
+    def forward(self, points: Tensor) -> Tensor:
+        logits: Tensor = self.net(points)
+        return logits
+
+    def training_step(self, batch: Batch) -> Tensor:
+        points, labels = batch
+        loss = nn.functional.cross_entropy(self(points), labels)
+        self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Batch) -> None:
+        self._evaluate(batch, "val")
+
+    def test_step(self, batch: Batch) -> None:
+        self._evaluate(batch, "test")
+
+    def _evaluate(self, batch: Batch, stage: str) -> None:
+        points, labels = batch
+        logits = self(points)
+        metrics = {
+            f"{stage}/loss": nn.functional.cross_entropy(logits, labels),
+            f"{stage}/acc": (logits.argmax(1) == labels).float().mean(),
+        }
+        self.log_dict(metrics, prog_bar=True, sync_dist=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=self.lr)
+
+
+class Data(LightningDataModule):
+    in_memory = True  # so the plan spends no CPUs on loader workers
+
+    def __init__(self, batch_size: PositiveInt = 32) -> None:
+        super().__init__()
+        self.batch_size = batch_size
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return loader(_points(4096, seed=0), self.batch_size, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return loader(_points(512, seed=1), self.batch_size)
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return loader(_points(512, seed=2), self.batch_size)
+
+
+def _points(count: int, seed: int) -> TensorDataset:
+    points = torch.randn(count, 2, generator=torch.Generator().manual_seed(seed))
+    return TensorDataset(points, (points.norm(dim=1) < 1.2).long())

@@ -1,0 +1,141 @@
+"""The real W&B client: offline by reading its file back, online against a loopback stand-in."""
+
+import gzip
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from harness import finish, start, tiny_config, train
+
+KEY = "0123456789abcdef" * 2 + "01234567"
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.runs, self.streamed = [], []
+        os.environ.update(WANDB_API_KEY=KEY, WANDB_BASE_URL=f"http://127.0.0.1:{self.server_port}")
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def vanish(self):
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, query, variables):
+        if "upsertBucket" in query:
+            self.runs.append(variables)
+            first = self.runs[0]
+            project = {"id": "p", "name": first["project"], "entity": {"id": "e", "name": "team"}}
+            bucket = {"id": "b", "name": first["name"], "displayName": "run", "project": project}
+            return {"upsertBucket": {"bucket": bucket, "inserted": len(self.runs) == 1}}
+        if "createRunFiles" in query:
+            return {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": []}}
+        return {"viewer": {"id": "v", "entity": "team", "username": "me"}, "serverInfo": {}}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw)
+        if self.path.endswith("file_stream"):
+            self.server.streamed.append(body)
+            answer = {}
+        else:
+            answer = {"data": self.server.answer(body["query"], body.get("variables"))}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    stand_in = StandIn()
+    yield stand_in
+    stand_in.vanish()
+
+
+def offline_records(run):
+    (path,) = run.folder.glob("wandb/offline-run-*/*.wandb")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
+    records = {}
+    for line in subprocess.check_output(command, timeout=60).splitlines():
+        record = json.loads(line)
+        records.setdefault(record["type"], []).append(record[record["type"]])
+    return records
+
+
+def assert_no_key_in(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert files
+    assert not [path for path in files if KEY.encode() in path.read_bytes()]
+
+
+def test_without_a_login_the_offline_run_holds_everything():
+    run = train(tiny_config(), "wandb.log_model=true", "wandb.tags=[a, 010]", "wandb.group=g")
+    assert "not logged in" in run.output
+    assert Path(run.output.partition("wandb sync ")[2].splitlines()[0]).is_dir()
+    records = offline_records(run)
+    started = records["run"][0]
+    assert (started["tags"], started["run_group"]) == (["a", "010"], "g")
+    assert "tiny.Line" in str(started["config"])
+    assert "worker_start_method" in str(started["config"])
+    history = [record["item"] for record in records["history"]]
+    assert [row["trainer/global_step"] for row in history] == [int(r["step"]) for r in run.rows]
+    assert history[-1]["test/loss"] == run.metrics["test/loss"]
+    (artifact,) = [record for record in records["artifact"] if record["type"] == "model"]
+    assert "best" in artifact["aliases"]
+    assert len(records["exit"]) == 1
+
+
+def test_online_two_ranks_make_one_finished_run(server):
+    os.environ["WANDB_PROJECT"] = "from-env"
+    Path("leaky.py").write_text(
+        "import os, tiny\nclass Line(tiny.Line):\n"
+        "    def on_train_start(self): print(os.environ['WANDB_API_KEY'])\n"
+    )
+    settings = ["trainer.strategy=ddp_spawn", "trainer.devices=2", "model._target_=leaky.Line"]
+    run = train(tiny_config(), *settings)
+    assert len({request["name"] for request in server.runs if request.get("name")}) == 1
+    assert server.runs[0]["project"] == "from-env"
+    files = [part["files"] for part in server.streamed if "files" in part]
+    lines = [line for f in files for line in f.get("wandb-history.jsonl", {}).get("content", [])]
+    assert len(lines) == len(run.rows)
+    assert json.loads(lines[-1])["test/count"] == run.metrics["test/count"]
+    assert (server.streamed[-1]["complete"], server.streamed[-1]["exitcode"]) == (True, 0)
+    assert "wandb sync" not in run.output
+    assert_no_key_in(run.folder)
+
+
+def test_training_finishes_when_the_server_vanishes(server):
+    os.environ["WANDB_FINISH_TIMEOUT"] = "2"
+    process = start("train", tiny_config(), "trainer.max_epochs=20")
+    assert "/runs/" in next(line for line in process.stdout if line.startswith("wandb:"))
+    server.vanish()
+    run = finish(process)
+    assert run.read("summary.json")["status"] == "finished"
+    assert "wandb sync" in (run.folder / "train.log").read_text()
+
+
+def test_a_silent_server_means_offline():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        os.environ.update(WANDB_API_KEY=KEY, WANDB_BASE_URL=url)
+        run = train(tiny_config())
+    assert f"offline, because {url} does not answer" in run.output
+    assert_no_key_in(run.folder)
+
+
+def test_explicit_online_is_refused_rather_than_swapped():
+    assert "not logged in" in train(tiny_config(), "wandb.mode=online", expect=2).output
+    assert not Path("runs").exists()

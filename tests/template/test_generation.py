@@ -1,0 +1,164 @@
+"""Generate projects as users do, and use them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from groundrod.runtime.config.reading import read_file
+
+ROOT = Path(__file__).parents[2]
+AWKWARD = 'Zoë "Z" O\'Neil \\new """ 数 🙂 groundrod \\'
+
+
+def run(*command, check=True, **options):
+    words = [str(word) for word in command]
+    result = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=240, **options)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def python(*arguments, **options):
+    return run(sys.executable, "-m", *arguments, **options)
+
+
+def generate(*arguments, source=ROOT, prompts=None, check=True):
+    folders = {name: str(Path(name).absolute()) for name in ("cookiecutters_dir", "replay_dir")}
+    Path("cookiecutter.yaml").write_text(json.dumps(folders))
+    flags = ["--config-file=cookiecutter.yaml", "-o", "out"] + ([] if prompts else ["--no-input"])
+    return python("cookiecutter", *flags, source, *arguments, input=prompts, check=check)
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def commit(folder):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
+        run("git", *command, cwd=folder)
+
+
+def test_path_git_url_zip_and_prompts_give_the_same_project():
+    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "data", "dist")
+    for entry in ROOT.iterdir():
+        if entry.name != "runs" and not ignored(ROOT, [entry.name]):
+            Path("template").mkdir(exist_ok=True)
+            copy = shutil.copytree if entry.is_dir() else shutil.copy
+            copy(entry, Path("template", entry.name))
+    archive = shutil.make_archive("template", "zip", base_dir="template")
+    commit("template")
+    projects = []
+    for source, prompts in [
+        ("template", None),
+        (f"git+{Path('template').absolute().as_uri()}", None),
+        (archive, None),
+        ("template", "\n" * 9),
+    ]:
+        generate(source=source, prompts=prompts)
+        projects.append(contents("out/my-project"))
+        shutil.rmtree("out")
+    assert "src/my_project/runtime/runs/supervisor.py" in projects[0]
+    assert all(project == projects[0] for project in projects)
+
+
+@pytest.mark.parametrize(
+    ("examples", "package", "tasks"),
+    [
+        ("all", "long" * 12, {"mnist"}),
+        ("mnist", "m", {"mnist"}),
+        ("none", "zz", {"starter"}),
+    ],
+)
+def test_project_holds_only_what_was_chosen_and_passes_ruff(examples, package, tasks):
+    generate(f"examples={examples}", f"package_name={package}")
+    project = Path("out/my-project")
+    files = contents(project)
+    assert {"README.md", "LICENSE", ".gitignore", ".github/workflows/ci.yml"} <= set(files)
+    assert {path.name for path in project.glob("src/*/tasks/*/") if path.is_dir()} == tasks
+    for name, content in files.items():
+        for trace in (b"groundrod", b"cookiecutter", b"# only:", b"<!--"):
+            assert trace not in name.encode().lower()
+            assert trace not in content.lower() or name.endswith((".npz", ".png")), name
+    for task in {"mnist", "starter"} - tasks:
+        assert not [name for name in files if task in name]
+        assert task.encode() not in files["README.md"].lower()
+    dependencies = str(tomllib.loads(files["pyproject.toml"].decode())["project"]["dependencies"])
+    assert ("torchvision" in dependencies) == ("mnist" in tasks)
+    python("ruff", "check", ".", cwd=project)
+    python("ruff", "format", "--check", ".", cwd=project)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [f"package_name={name}" for name in ("class", "3d", "torch", "random", "PIL", "a-b", "é", "")]
+    + ["project_slug=../up", "project_name=Torch", "wandb_project=a/b"],
+)
+def test_impossible_name_is_refused_before_anything_is_written(answer):
+    result = generate(answer, check=False)
+    assert result.returncode
+    assert result.stderr.startswith("error: ")
+    assert not Path("out").exists()
+
+
+def test_answers_stay_text():
+    team = 'it\'s "a": \\team #1'
+    generate(
+        f"author={AWKWARD}", f"description={AWKWARD}", "wandb_project=off", f"wandb_entity={team}"
+    )
+    files = contents("out/my-project")
+    project = tomllib.loads(files["pyproject.toml"].decode())["project"]
+    assert project["description"] == project["authors"][0]["name"] == AWKWARD
+    assert AWKWARD in files["LICENSE"].decode()
+    wandb = read_file(Path("out/my-project/configs/base.yaml")).values["wandb"]
+    assert (wandb["project"], wandb["entity"]) == ("off", team)
+
+
+def test_without_hooks_the_project_says_it_is_incomplete():
+    generate("--accept-hooks=no")
+    assert b"incomplete" in contents("out/my-project")["INCOMPLETE.md"]
+
+
+def test_skip_keeps_edits_and_overwrite_alone_does_not():
+    generate()
+    original = contents("out/my-project")
+    Path("out/my-project/configs/base.yaml").write_text("edited")
+    Path("out/my-project/Makefile").unlink()
+    generate("-f", "-s")
+    assert contents("out/my-project") == original | {"configs/base.yaml": b"edited"}
+    generate("-f")
+    assert contents("out/my-project") == original
+
+
+def test_wheel_of_a_project_without_examples_trains_from_another_folder():
+    generate("examples=none")
+    python("build", "--wheel", "--no-isolation", "out/my-project")
+    (wheel,) = Path("out/my-project/dist").iterdir()
+    shutil.unpack_archive(wheel, "installed", "zip")
+    shutil.rmtree("out")
+    python(
+        "my_project", "train", env=os.environ | {"PYTHONPATH": str(Path("installed").absolute())}
+    )
+    (summary,) = Path("runs").glob("*-starter/summary.json")
+    assert json.loads(summary.read_text())["metrics"]["test/acc"] > 0.95
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_installs_once_and_not_at_all_into_the_users_python():
+    def dry_run(*arguments):
+        return run("make", "-n", *arguments, cwd="out/my-project", env={"PATH": os.environ["PATH"]})
+
+    generate()
+    assert "install.py base" in dry_run("train").stdout
+    assert "install.py" not in dry_run("test", "PYTHON=python").stdout
+    Path("out/my-project/.venv").mkdir()
+    Path("out/my-project/.venv/installed-base").touch()
+    second = dry_run("train", "STRATEGY=ddp", "DEVICES=2").stdout
+    assert "install.py" not in second
+    assert '-m my_project train "trainer.strategy=ddp" "trainer.devices=2"' in second
