@@ -12,6 +12,7 @@ import torch
 
 from groundrod.runtime import Refusal
 from groundrod.tasks.mnist import MNISTData, files
+
 from harness import train
 
 # A folder with the four original archives. Without it, the tests pack the sample the same way.
