@@ -10,6 +10,11 @@ trainer:      # any argument of lightning.Trainer
   devices: auto
   max_epochs: 3
 
+hogwild:      # when trainer.strategy is hogwild
+  replicas: auto        # each worker computes on its own copy: always on a GPU; true: on the CPU too
+  optimizer_state: auto # shared or private; auto shares what can be shared
+  start_method: auto    # fork where that is safe, else spawn
+
 run:
   dir: null     # default: runs/<time>-<config>
   seed: 0

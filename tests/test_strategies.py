@@ -18,6 +18,7 @@ needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
         ("ddp", 2, 1),
         ("ddp_spawn", 2, 0),
         pytest.param("ddp_fork", 3, 0, marks=needs_fork),
+        ("hogwild", 2, 1),
     ],
 )
 def test_strategy_learns_in_one_run(strategy, devices, workers):

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import Refusal
 
 if TYPE_CHECKING:
+    from .parallel.hogwild.strategy import HogwildStrategy
     from .parallel.loading import loader
 
-__all__ = ["Refusal", "loader"]
+__all__ = ["HogwildStrategy", "Refusal", "loader"]
 
 # Imported on first use, because the supervisor must not import torch.
-_MODULES = {"loader": ".parallel.loading"}
+_MODULES = {"HogwildStrategy": ".parallel.hogwild.strategy", "loader": ".parallel.loading"}
 
 
 def __getattr__(name: str) -> Any:

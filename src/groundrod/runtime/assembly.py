@@ -13,12 +13,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from .config.layers import Config
 from .config.targets import instantiate, rejected, trainer_arguments
 from .errors import Refusal
+from .parallel.hogwild.strategy import HogwildStrategy
 from .parallel.ranks import RankSetup
 from .planning.plan import Plan
 from .runs.checkpoints import AtomicCheckpointIO, checkpoint_callbacks
 from .runs.folder import RunFolder
 from .runs.link import Opened
-from .runs.reporting import Progress, Reporter, RunLogger
+from .runs.reporting import Progress, Reporter, ReportingTrainer, RunLogger
 from .runs.throughput import Throughput
 
 
@@ -41,8 +42,10 @@ class TrainerBuilder:
                 "train_dataloader().",
                 "add that method, or name a LightningDataModule in data._target_",
             )
+        arguments = self._arguments(parallel=True)
+        arguments["logger"] = False
         try:
-            Trainer(**self._arguments(parallel=True) | {"logger": False})
+            Trainer(**arguments)
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise rejected(self._config, "trainer", self._given, error) from None
 
@@ -53,10 +56,10 @@ class TrainerBuilder:
             if arguments.get("enable_checkpointing") is not False:
                 run = self._config.values["run"]
                 arguments["callbacks"] += checkpoint_callbacks(RunFolder(opened.folder), run)
-        return Trainer(**arguments)
+        return ReportingTrainer(**arguments)
 
     def for_testing(self, opened: Opened) -> Trainer:
-        return Trainer(**self._recorded(self._arguments(parallel=False), opened))
+        return ReportingTrainer(**self._recorded(self._arguments(parallel=False), opened))
 
     def _arguments(self, parallel: bool) -> dict[str, Any]:
         plan = self._plan
@@ -66,11 +69,13 @@ class TrainerBuilder:
         for kind, plugin in ours.items():
             if not any(isinstance(given, kind) for given in plugins):
                 plugins.append(plugin)
-        devices = plan.gpu_ids or plan.devices
+        accelerator, devices = plan.accelerator, plan.gpu_ids or plan.devices
         if not parallel:
             devices = plan.gpu_ids[:1] if plan.gpu_ids else 1
+        elif plan.strategy == "hogwild":  # CPU processes, which place their own replicas
+            accelerator, devices = "cpu", plan.devices
         return self._given | {
-            "accelerator": plan.accelerator,
+            "accelerator": accelerator,
             "devices": devices,
             "strategy": self._strategy() if parallel else "auto",
             "plugins": plugins,
@@ -80,6 +85,13 @@ class TrainerBuilder:
     def _strategy(self) -> Strategy | str:
         if self._plan.start_method is None:
             return "auto"
+        if self._plan.strategy == "hogwild":
+            return HogwildStrategy(
+                [f"{self._plan.accelerator}:{i}" for i in self._plan.gpu_ids or []]
+                or self._plan.replica_device,
+                self._config.values["hogwild"]["optimizer_state"],
+                "fork" if self._plan.start_method == "fork" else "spawn",
+            )
         entry = StrategyRegistry[self._plan.strategy]
         options = entry["init_params"] | {"process_group_backend": self._plan.backend}
         strategy: Strategy = entry["strategy"](**options)

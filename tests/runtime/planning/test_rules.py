@@ -15,6 +15,7 @@ from groundrod.runtime.planning.plan import Request
 from groundrod.runtime.planning.rules import make_plan
 
 STRATEGIES = ["auto", "single", "ddp", "ddp_spawn", "ddp_fork", "ddp_notebook", "dp", "fsdp", "xla"]
+STRATEGIES += ["hogwild"] * 3
 seeded = settings(max_examples=1500, derandomize=True, deadline=None, database=None)
 
 
@@ -48,6 +49,8 @@ def requests(draw):
         num_workers=draw(st.none() | st.integers(0, 9)),
         threads=draw(st.none() | st.integers(1, 9)),
         in_memory=draw(st.booleans()),
+        start_method=draw(st.sampled_from(["auto", "spawn", "fork"])),
+        replicas=draw(st.sampled_from(["auto", True, False])),
     )
 
 
@@ -75,7 +78,7 @@ def test_principles(facts, wanted):
     request, plan = plan_or_follow(facts, wanted)
     assert plan == make_plan(facts, request)
     decisions = set(vars(plan)) - {"gpu_ids", "environment", "reasons", "warnings"}
-    assert all(plan.reasons[name] for name in decisions - {"shared_memory_device"})
+    assert all(plan.reasons[name] for name in decisions)
 
     # An explicit choice is never swapped.
     assert request.strategy in ("auto", plan.strategy)
@@ -88,7 +91,13 @@ def test_principles(facts, wanted):
         assert getattr(request, name) in (None, getattr(plan, name))
 
     # Only CPU memory crosses, and nothing forks where that is unsafe.
-    assert plan.shared_memory_device in (None, "cpu")
+    hogwild = plan.strategy == "hogwild"
+    assert plan.shared_memory_device == ("cpu" if hogwild else None)
+    if hogwild:
+        assert request.start_method in ("auto", plan.start_method)
+        assert request.replicas in ("auto", plan.replica_device is not None)
+        assert plan.accelerator in ("cpu", plan.replica_device)
+        assert plan.backend == "gloo"
     if facts.os in ("windows", "macos") or facts.accelerator_touched:
         assert "fork" not in (plan.start_method, plan.worker_start_method)
     if plan.accelerator != "cpu":
@@ -97,9 +106,9 @@ def test_principles(facts, wanted):
     # It asks only for what the machine has.
     if plan.accelerator != "cpu":
         assert plan.accelerator == ("mps" if facts.os == "macos" else "cuda")
-        assert plan.devices <= facts.gpus
+        assert plan.devices <= facts.gpus or hogwild
     assert plan.backend != "nccl" or (plan.accelerator == "cuda" and facts.os != "windows")
-    assert plan.accelerator != "mps" or plan.backend is None
+    assert plan.accelerator != "mps" or plan.backend is None or hogwild
     assert not facts.notebook or plan.start_method in (None, "fork")
     assert (plan.start_method is None) == (plan.strategy == "single")
     assert plan.persistent_workers == (plan.num_workers > 0)
@@ -138,6 +147,12 @@ def test_more_ranks_than_gpus_run_on_the_cpu_and_say_how_to_use_the_gpu(system):
     assert plan.environment["GLOO_SOCKET_IFNAME"] == {"macos": "lo0", "linux": "lo"}[system]
     command = plan.warnings[0].partition("To use it: ")[2]
     assert make_plan(facts, follow(TWO, command)).accelerator != "cpu"
+
+
+@pytest.mark.parametrize(("system", "gpu"), [("windows", "cuda"), ("macos", "mps")])
+def test_hogwild_workers_share_one_gpu(system, gpu):
+    plan = make_plan(Facts(system, 8, gpus=1), Request(strategy="hogwild", devices=4))
+    assert (plan.replica_device, plan.devices, plan.start_method) == (gpu, 4, "spawn")
 
 
 def test_refusal_keeps_the_rest_of_the_command():

@@ -15,7 +15,7 @@ from ..errors import Refusal, suggest
 from ..project import CONFIGS
 from .reading import MAX_DEPTH, MAX_VALUES, Origin, Parser, parse_scalar, read_file
 
-SECTIONS = ("model", "data", "callbacks", "trainer", "run", "wandb")
+SECTIONS = ("model", "data", "callbacks", "trainer", "hogwild", "run", "wandb")
 _DEFAULTS = ("mnist", "a3c_cartpole", "starter")
 _KEY = re.compile(r"\w[\w-]*(\.[\w-]+)*")
 _WANDB_VARIABLES = {

@@ -24,6 +24,13 @@ class RunSettings:
 
 
 @dataclass(frozen=True)
+class HogwildSettings:
+    replicas: Literal["auto"] | bool
+    optimizer_state: Literal["auto", "shared", "private"]
+    start_method: Literal["auto", "spawn", "fork"]
+
+
+@dataclass(frozen=True)
 class WandbSettings:
     mode: Literal["auto", "online", "offline", "disabled", "dryrun"]  # W&B's old word for offline
     project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] | None
@@ -34,7 +41,11 @@ class WandbSettings:
     log_model: bool
 
 
-_SCHEMAS: dict[str, type[Any]] = {"run": RunSettings, "wandb": WandbSettings}
+_SCHEMAS: dict[str, type[Any]] = {
+    "hogwild": HogwildSettings,
+    "run": RunSettings,
+    "wandb": WandbSettings,
+}
 
 
 def load_checked(arguments: Sequence[str]) -> Config:

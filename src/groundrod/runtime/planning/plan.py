@@ -8,7 +8,7 @@ from typing import Any
 from ..project import PACKAGE, python_module, shell_line
 
 # Names that Lightning's registry lacks. `dp` is here to be refused with its reason.
-OWN_STRATEGIES = ("auto", "single", "dp")
+OWN_STRATEGIES = ("auto", "single", "hogwild", "dp")
 PLAN_VARIABLE = f"{PACKAGE.upper()}_PLAN"
 
 
@@ -24,6 +24,8 @@ class Request:
     num_workers: int | None = None
     threads: int | None = None
     in_memory: bool = False
+    start_method: str = "auto"  # of hogwild's workers
+    replicas: bool | str = "auto"
     python: tuple[str, ...] = ("python",)  # how to type this interpreter
     arguments: tuple[str, ...] = ()  # what was typed after the command
 
@@ -44,13 +46,16 @@ class Request:
             num_workers=_count((values["data"] or {}).get("num_workers")),
             threads=_count(values["run"]["threads"]),
             in_memory=in_memory,
+            start_method=values["hogwild"]["start_method"],
+            replicas=values["hogwild"]["replicas"],
             python=tuple(python_module(PACKAGE)[:1]),
             arguments=tuple(arguments),
         )
 
     def command(self, **changes: object) -> str:
-        """The user's train command with some `trainer` keys changed."""
-        changed = {f"trainer.{name}": value for name, value in changes.items()}
+        """The user's train command with some of this request's fields changed."""
+        sections = dict.fromkeys(("start_method", "replicas"), "hogwild")
+        changed = {f"{sections.get(k, 'trainer')}.{k}": value for k, value in changes.items()}
         kept = [word for word in self.arguments if word.partition("=")[0] not in changed]
         added = [f"{key}={value}" for key, value in changed.items()]
         return shell_line([*self.python, "-m", PACKAGE, "train", *kept, *added])
@@ -74,6 +79,7 @@ class Plan:
     pin_memory: bool
     persistent_workers: bool
     shared_memory_device: str | None
+    replica_device: str | None
     environment: dict[str, str]
     reasons: dict[str, str]
     warnings: list[str]
@@ -94,6 +100,7 @@ class Plan:
     def describe(self) -> str:
         shown = ["accelerator", "strategy", "devices"]
         shown += ["start_method", "backend"] if self.start_method else []
+        shown += ["replica_device"] if self.replica_device else []
         shown += ["threads", "num_workers"]
         shown += ["worker_start_method", "persistent_workers"] if self.num_workers else []
         shown += ["pin_memory"] if self.pin_memory else []

@@ -62,14 +62,15 @@ def _plan(facts: Facts, request: Request) -> Plan:
     if facts.unusable_gpu:
         warnings.append(_unusable_gpu(facts, request))
     if facts.gpus and accelerator == "cpu" and request.accelerator == "auto":
-        changes = {"strategy": "single", "devices": 1}
+        changes: dict[str, Any] = {"strategy": "single", "devices": 1}
         if facts.gpus > 1 and not _obstacle(facts, request, {"devices": facts.gpus}):
             changes = {"devices": facts.gpus}
-        warnings.append(f"the GPU stays idle. To use it: {request.command(**changes)}")
+        options = [changes, {"strategy": "hogwild"}] if devices > 1 else [changes]
+        for option in (option for option in options if not _obstacle(facts, request, option)):
+            warnings.append(f"the GPU stays idle. To use it: {request.command(**option)}")
     return Plan(
         **decided,
         gpu_ids=list(request.gpu_ids) if request.gpu_ids else None,
-        shared_memory_device=None,
         environment=_environment(facts, decided),
         reasons={name: reason for name, (_, reason) in choices.items()},
         warnings=warnings,
@@ -87,6 +88,44 @@ def _choose(facts: Facts, request: Request) -> dict[str, Choice]:
         "devices": devices,
         "start_method": _start_method(facts, strategy[0], devices[0]),
         "backend": _backend(facts, strategy[0], accelerator[0]),
+        "shared_memory_device": (None, "no weights are shared"),
+        "replica_device": (None, "only hogwild has replicas"),
+    } | (_hogwild(facts, request, accelerator[0]) if strategy[0] == "hogwild" else {})
+
+
+def _hogwild(facts: Facts, request: Request, accelerator: str) -> dict[str, Choice]:
+    if accelerator != "cpu":
+        if request.replicas is False:
+            problem = "GPU memory can't be shared safely, so on a GPU hogwild needs replicas."
+            raise _Impossible(problem, {"replicas": "auto"})
+        replica: Choice = accelerator, "each worker computes on its own copy of the weights"
+    elif request.replicas is True:
+        replica = "cpu", "as requested"
+    else:
+        replica = None, "workers compute on the shared weights themselves"
+
+    obstacle = _fork_obstacle(facts)
+    if request.start_method != "auto":
+        method = request.start_method, "as requested"
+    elif obstacle:
+        method = "spawn", f"not fork(), {obstacle}"
+    elif accelerator != "cpu" and not facts.notebook:
+        method = "spawn", "building the model may use the GPU, after which a fork is unsafe"
+    else:
+        method = "fork", "safe while no GPU was used, and the fastest"
+    if method[0] == "fork" and obstacle:
+        raise _Impossible(f"hogwild can't use fork(), {obstacle}.", {"start_method": "auto"})
+    if method[0] == "spawn" and facts.notebook:
+        raise _Impossible(
+            "hogwild would have to spawn its workers, which a notebook can't.",
+            {"start_method": "auto"},
+            {"strategy": "single", "devices": 1},
+        )
+    return {
+        "start_method": method,
+        "backend": ("gloo", "workers exchange only CPU tensors, and only when they meet"),
+        "shared_memory_device": ("cpu", "only CPU memory crosses a process boundary"),
+        "replica_device": replica,
     }
 
 
@@ -99,10 +138,12 @@ def _check_request(facts: Facts, request: Request) -> None:
             {"strategy": "ddp", "devices": request.devices or max(2, facts.gpus)},
             {"strategy": "auto"},
         )
-    if not name.startswith(("auto", "ddp", *_CUDA_ONLY)) and name not in _SINGLE:
+    if not name.startswith(("auto", "ddp", "hogwild", *_CUDA_ONLY)) and name not in _SINGLE:
         raise _Impossible(
             f"strategy {name} runs on none of CPU, CUDA and MPS.", {"strategy": "auto"}
         )
+    if request.num_nodes > 1 and name == "hogwild":
+        raise _Impossible("hogwild shares memory, which several machines can't.", {"num_nodes": 1})
     if request.num_nodes > 1:
         raise _Impossible("a run uses one machine, so num_nodes must be 1.", {"num_nodes": 1})
     if name in _SINGLE and (request.devices or 1) > 1:
@@ -150,8 +191,12 @@ def _gpu_obstacle(facts: Facts, request: Request, gpu: str) -> str | None:
         return "torch sees no usable GPU"
     if request.accelerator not in ("auto", "gpu", gpu):
         return f"this machine's GPU is {gpu}"
-    if ids and (max(ids) >= facts.gpus or len(set(ids)) < len(ids)):
-        return f"devices must name different GPUs from 0 to {facts.gpus - 1}"
+    if ids and max(ids) >= facts.gpus:
+        return f"devices must name GPUs from 0 to {facts.gpus - 1}"
+    if request.strategy == "hogwild":  # its workers may share a GPU
+        return None
+    if len(set(ids)) < len(ids):
+        return "devices names a GPU twice"
     if (request.devices or 1) > facts.gpus:
         return f"{request.devices} processes need a GPU each, and there are {facts.gpus}"
     if gpu == "mps" and request.strategy not in ("auto", *_SINGLE):
@@ -166,7 +211,7 @@ def _devices(facts: Facts, request: Request, accelerator: str) -> Choice:
         return 1, "one process"
     if request.strategy == "auto" and facts.notebook:
         return 1, "a notebook gets one process unless it asks for more"
-    if accelerator != "cpu":
+    if accelerator != "cpu" and (request.strategy != "hogwild" or facts.gpus >= 4):
         if facts.gpus > facts.cpus:
             return facts.cpus, "one process per CPU, as there are fewer CPUs than GPUs"
         return facts.gpus, "one process per GPU"
@@ -196,7 +241,7 @@ def _fork_obstacle(facts: Facts) -> str | None:
 
 
 def _start_method(facts: Facts, strategy: str, devices: int) -> Choice:
-    if strategy in _SINGLE:
+    if strategy in (*_SINGLE, "hogwild"):  # hogwild's is chosen with its other settings
         return None, "one process"
     alone = {"strategy": "single", "devices": 1}
     if strategy.startswith(("ddp_fork", "ddp_notebook")):

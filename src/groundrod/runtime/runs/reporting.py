@@ -6,7 +6,7 @@ import pickle
 import time
 import traceback
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -15,24 +15,30 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.loggers.logger import rank_zero_experiment
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
-from torch.multiprocessing import ProcessRaisedException
+from torch.multiprocessing import ProcessExitedException
 
 from ..errors import Refusal
+from ..upstream import ObservedTrainer
 from . import link
 from .screen import Position
 
 _SECONDS_BETWEEN_POSITIONS = 0.2
 
 
-def report_failure(error: Exception) -> None:
-    if isinstance(error, ProcessRaisedException):  # holds the rank's traceback as text
-        _, found, message = str(error).rpartition(f"{Refusal.__module__}.Refusal: ")
-        link.ask("error", message.strip(), bool(found))
-    elif isinstance(error, Refusal):
+def report_failure(error: Exception, who: str = "the run") -> None:
+    if isinstance(error, Refusal):
         link.ask("error", str(error), True)
+    elif isinstance(error, ProcessExitedException):
+        cause = error.signal_name or f"exit status {error.exit_code}"
+        link.ask("error", f"rank {error.error_index} ended with {cause}.", False)
     else:
         trace = "".join(traceback.format_exception(error)).rstrip()
-        link.ask("error", f"rank {os.environ.get('LOCAL_RANK', 0)} failed.\n{trace}", False)
+        link.ask("error", f"{who} failed.\n{trace}", False)
+
+
+class ReportingTrainer(ObservedTrainer):
+    def on_rank_error(self, error: Exception) -> None:
+        report_failure(error, f"rank {self.global_rank}")
 
 
 class RunLogger(WandbLogger):
@@ -70,7 +76,7 @@ class RunLogger(WandbLogger):
         numbers, media = {}, {}
         for name, value in metrics.items():
             if isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1):
-                numbers[name] = value if type(value) is int else float(value)
+                numbers[name] = int(value) if isinstance(value, Integral) else float(value)
             else:
                 media[name] = value
         if numbers:

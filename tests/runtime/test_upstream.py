@@ -1,0 +1,41 @@
+"""If one of these fails after an upgrade, runtime/upstream.py must follow Lightning or torch."""
+
+import inspect
+from operator import attrgetter
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+
+from groundrod.runtime import upstream
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_run",
+        "_logger_connector._first_loop_iter",
+        "strategy._layer_sync",
+        "fit_loop.epoch_loop._broadcast_sigterm_tensor",
+        "fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed",
+        "fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed",
+    ],
+)
+def test_private_name_exists(name):
+    owner, _, last = f"trainer.{name}".rpartition(".")
+    holder = type("Holder", (), {"trainer": Trainer(accelerator="cpu", strategy="ddp")})
+    assert hasattr(attrgetter(owner)(holder), last), f"Lightning moved Trainer.{name}"
+
+
+def test_epoch_loop_has_no_collective_but_the_one_that_is_switched_off():
+    loop = type(Trainer(accelerator="cpu").fit_loop.epoch_loop)
+    rest = inspect.getsource(loop).replace(inspect.getsource(loop._broadcast_sigterm_tensor), "")
+    assert "self._broadcast_sigterm_tensor()" in inspect.getsource(loop.advance)
+    for collective in ("broadcast", "barrier", "all_reduce", "all_gather"):
+        assert f"distributed.{collective}" not in rest
+
+
+def test_writes_are_counted():
+    tensor = torch.zeros(1)
+    before = upstream.write_count(tensor)
+    assert upstream.write_count(tensor.add_(1)) > before
