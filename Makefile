@@ -30,8 +30,9 @@ SETTINGS = $(strip $(if $(CONFIG),"$(CONFIG)") \
 help:
 	@echo make train, plan, test, lint or install. README.md lists the variables.
 
-install: $(call needs,dev)
+install: $(call needs,$(or $(EXTRA),dev))
 
+train plan: $(if $(findstring a3c_pong,$(CONFIG)),$(call needs,atari))  # only: a3c
 train plan: $(call needs,base)
 	@$(RUN) -m $(PACKAGE) $@ $(SETTINGS) $(ARGS)
 

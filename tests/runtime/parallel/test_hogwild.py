@@ -42,7 +42,9 @@ def fit(module, workers, replica=None, state="auto", ckpt_path=None, **options):
     if workers:
         options |= {"devices": workers, "strategy": HogwildStrategy(replica, state, "fork")}
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
-    trainer = Trainer(accelerator="cpu", num_sanity_val_steps=0, use_distributed_sampler=False, **quiet, **options)
+    trainer = Trainer(
+        accelerator="cpu", num_sanity_val_steps=0, use_distributed_sampler=False, **quiet, **options
+    )
     trainer.fit(module, ckpt_path=ckpt_path)
     return module
 

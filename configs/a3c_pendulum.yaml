@@ -1,0 +1,23 @@
+model:
+  _target_: groundrod.tasks.a3c.A3C
+  env_id: ${data.env_id}
+  env_options: ${data.env_options}
+  gamma: 0.95
+
+data:
+  _target_: groundrod.tasks.a3c.Environments
+  env_id: Pendulum-v1
+  env_options: {}
+  total_steps: 600_000
+  eval_every: 20_000
+
+trainer:
+  strategy: hogwild
+  accelerator: cpu # too small a network to gain from a GPU
+  max_epochs: -1 # data.total_steps is the budget
+  gradient_clip_val: 0.5
+  num_sanity_val_steps: 0
+
+run:
+  monitor: eval/return
+  mode: max

@@ -1,0 +1,32 @@
+model:
+  _target_: groundrod.tasks.a3c.A3C
+  env_id: ${data.env_id}
+  env_options: ${data.env_options}
+  hidden: 256
+  lr: 7e-4
+  value_weight: 2
+  entropy_weight: 0.02
+  clip_rewards: true
+  target_return: 20.5
+
+data:
+  _target_: groundrod.tasks.a3c.Environments
+  env_id: ALE/Pong-v5
+  env_options:
+    repeat_action_probability: 0 # no sticky actions, as in the paper
+  rollout_steps: 5
+  total_steps: 10_000_000
+  eval_every: 150_000
+  eval_episodes: 6
+  test_episodes: 20
+
+trainer:
+  strategy: hogwild
+  max_time: {minutes: 55}
+  max_epochs: -1 # data.total_steps is the budget
+  gradient_clip_val: 0.5
+  num_sanity_val_steps: 0
+
+run:
+  monitor: eval/return
+  mode: max

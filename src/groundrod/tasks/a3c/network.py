@@ -1,0 +1,118 @@
+"""The actor-critic network."""
+
+import math
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from .envs import Envs
+
+
+class Moments(nn.Module):
+    """A running mean and mean square: exact at first, then over the last `horizon` updates."""
+
+    mean: Tensor
+    square: Tensor
+    updates: Tensor
+
+    def __init__(self, horizon: int, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.horizon = horizon
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("square", torch.ones(shape))
+        self.register_buffer("updates", torch.zeros(()))
+
+    def update(self, values: Tensor) -> None:
+        values = values.reshape(-1, *self.mean.shape).to(self.mean.dtype)
+        weight = 1 / self.updates.add_(1).clamp(max=self.horizon)
+        self.mean.lerp_(values.mean(0), weight)
+        self.square.lerp_(values.square().mean(0), weight)
+
+    def rescale(self, values: Tensor) -> Tensor:
+        return (values / (self.square.sqrt() + 1e-6)).clamp(-10, 10)
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, envs: Envs, hidden: int, lstm: bool) -> None:
+        super().__init__()
+        shape = envs.observation_shape
+        self.is_image = envs.is_image
+        self.channels_first = len(shape) == 3 and shape[0] < shape[2]
+        self.seen = Moments(horizon=2000, shape=shape)
+        if self.is_image:
+            self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden)
+        else:
+            layers = [nn.Linear(math.prod(shape), hidden), nn.Linear(hidden, hidden)]
+            self.torso = nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh())
+        self.lstm = nn.LSTMCell(hidden, hidden) if lstm else None
+        discrete = isinstance(envs.actions, Discrete)
+        outputs = int(getattr(envs.actions, "n", math.prod(envs.actions.shape or ())))
+        self.actor = nn.Linear(hidden, outputs)
+        self.critic = nn.Linear(hidden, 1)
+        self.log_std = None if discrete else nn.Parameter(torch.full((outputs,), -0.5))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+                gain = {self.actor: 0.01, self.critic: 1.0}.get(layer, math.sqrt(2))
+                nn.init.orthogonal_(layer.weight, gain)
+                nn.init.zeros_(layer.bias)
+        self.to(memory_format=torch.channels_last)
+
+    def blank_memory(self, count: int) -> Tensor:
+        """The LSTM's hidden and cell state side by side; without an LSTM, empty."""
+        return self.critic.weight.new_zeros(count, 2 * self.lstm.hidden_size if self.lstm else 0)
+
+    def forward(
+        self, observations: Tensor, memory: Tensor, ended: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Features for `[steps, envs, ...]` observations, and the memory after them.
+
+        Where `ended[t]` is true an episode ended with step t, and the memory is wiped.
+        """
+        features: Tensor = self.torso(self._prepare(observations.flatten(0, 1)))
+        features = features.unflatten(0, observations.shape[:2])
+        if self.lstm is None:
+            return features, memory
+        outputs = []
+        for t, step in enumerate(features):
+            hidden, cell = self.lstm(step, memory.chunk(2, dim=1))
+            outputs.append(step + hidden)
+            memory = torch.cat([hidden, cell], dim=1)
+            if ended is not None:
+                memory = memory * ~ended[t, :, None]
+        return torch.stack(outputs), memory
+
+    def policy(self, features: Tensor) -> Distribution:
+        outputs = self.actor(features).float()
+        if self.log_std is None:
+            return Categorical(logits=outputs, validate_args=False)
+        normal = Normal(outputs, self.log_std.exp(), validate_args=False)
+        return Independent(normal, 1, validate_args=False)
+
+    def value(self, features: Tensor) -> Tensor:
+        values: Tensor = self.critic(features)
+        return values.squeeze(-1).float()
+
+    def _prepare(self, observations: Tensor) -> Tensor:
+        mean = self.seen.mean
+        variance = (self.seen.square - mean.square()).clamp(min=0)
+        if self.is_image:  # one scale for all pixels, or those that rarely change would shout
+            variance = variance.mean()
+        scaled = ((observations.to(mean.dtype) - mean) * (variance + 1e-6).rsqrt()).clamp(-10, 10)
+        if not self.is_image:
+            return scaled.reshape(len(scaled), -1)
+        if scaled.ndim == 3:
+            return scaled.unsqueeze(1)
+        return scaled if self.channels_first else scaled.permute(0, 3, 1, 2)
+
+
+def _convolutions(example: Tensor, hidden: int) -> nn.Sequential:
+    """Halve the image until it is at most 6 pixels wide."""
+    layers = nn.Sequential()
+    while not layers or max(example.shape[2:]) > 6:
+        layer = nn.Conv2d(example.shape[1], 32 if layers else 16, 3, stride=2, padding=1)
+        example = layer(example)
+        layers.extend([layer, nn.ReLU(inplace=True)])
+    layers.extend([nn.Flatten(), nn.Linear(example.numel(), hidden), nn.ReLU(inplace=True)])
+    return layers
