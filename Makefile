@@ -12,10 +12,10 @@ SEPARATOR := :
 endif
 
 ifeq ($(PYTHON),)
-RUN := "$(VENV_PYTHON)"
+INTERPRETER := "$(VENV_PYTHON)"
 needs = .venv/installed-$(1)
 else
-RUN := "$(PYTHON)"
+INTERPRETER := "$(PYTHON)"
 export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),$(SEPARATOR)$(PYTHONPATH))
 endif
 
@@ -25,24 +25,27 @@ SETTINGS = $(strip $(if $(CONFIG),"$(CONFIG)") \
 	$(if $(DEVICES),"trainer.devices=$(DEVICES)") \
 	$(if $(ACCELERATOR),"trainer.accelerator=$(ACCELERATOR)"))
 
-.PHONY: help install train plan test lint
+.PHONY: help install train plan resume eval doctor test lint
 
 help:
-	@echo make train, plan, test, lint or install. README.md lists the variables.
+	@echo make train, plan, resume, eval, doctor, test, lint or install. README.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
 
 train plan: $(if $(findstring a3c_pong,$(CONFIG)),$(call needs,atari))  # only: a3c
 train plan: $(call needs,base)
-	@$(RUN) -m $(PACKAGE) $@ $(SETTINGS) $(ARGS)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(SETTINGS) $(ARGS)
+
+resume eval doctor: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(RUN),"$(RUN)") $(SETTINGS) $(ARGS)
 
 test: $(call needs,dev)
-	$(RUN) -m pytest $(ARGS)
+	$(INTERPRETER) -m pytest $(ARGS)
 
 lint: $(call needs,dev)
-	$(RUN) -m ruff check .
-	$(RUN) -m ruff format --check .
-	$(RUN) -m mypy
+	$(INTERPRETER) -m ruff check .
+	$(INTERPRETER) -m ruff format --check .
+	$(INTERPRETER) -m mypy
 
 .venv/installed-%: pyproject.toml
 	$(SYSTEM_PYTHON) scripts/install.py $*

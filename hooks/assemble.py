@@ -11,7 +11,7 @@ from datetime import date
 from pathlib import Path
 
 EXAMPLES = {
-    "all": {"mnist", "a3c"},
+    "all": {"mnist", "a3c", "evolve"},
     "mnist": {"mnist"},
     "a3c": {"a3c"},
     "none": {"starter"},

@@ -5,9 +5,14 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from .runtime.errors import Refusal
-from .runtime.project import PACKAGE
+from .runtime.project import PACKAGE, short_path
+
+if TYPE_CHECKING:
+    from .runtime.config.layers import Config
+    from .runtime.runs.folder import RunFolder
 
 # Commands import what they need themselves, so that --help and `train` never load torch here.
 
@@ -49,6 +54,20 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--gpus", type=int, metavar="N", help="on macOS, 1 means MPS")
     plan.add_argument("--cpus", type=int, metavar="N")
     plan.add_argument("--json", action="store_true")
+    resume = commands.add_parser("resume", help="continue a run from its last finished epoch")
+    resume.set_defaults(call=_resume)
+    evaluate = commands.add_parser("eval", help="test a run's best checkpoint")
+    evaluate.set_defaults(call=_eval)
+    for command in (resume, evaluate):
+        command.add_argument(
+            "settings",
+            nargs="*",
+            metavar="[RUN] key=value",
+            help="a run folder (default: the latest in runs/), then settings to change",
+        )
+    doctor = commands.add_parser("doctor", help="try each mechanism that training needs")
+    doctor.set_defaults(call=_doctor, settings=[])
+    doctor.add_argument("--json", action="store_true")
     return parser
 
 
@@ -59,6 +78,52 @@ def _train(options: argparse.Namespace) -> int:
     return Supervisor(load_checked(options.settings)).run()
 
 
+def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
+    from .runtime.config.layers import load_stored, split_name
+    from .runtime.config.schema import checked
+    from .runtime.runs.folder import RunFolder
+
+    name, overrides = split_name(options.settings)
+    folder = RunFolder.find(name)
+    return folder, checked(load_stored(options.command, folder.path, overrides))
+
+
+def _resume(options: argparse.Namespace) -> int:
+    from .runtime.runs.supervisor import Supervisor
+
+    folder, config = _stored(options)
+    folder.lock()
+    overrides = [word.partition("=")[0] for word in config.arguments[2:]]
+    if "run.dir" in overrides:
+        raise Refusal("a run is resumed in its own folder, so run.dir can't change.")
+    if not folder.last_checkpoint.exists():
+        raise Refusal(f"{config.arguments[1]} finished no epoch, so there is nothing to resume.")
+    if not overrides and folder.read_summary().get("status") == "finished":
+        raise Refusal(f"{config.arguments[1]} has finished.", "a larger trainer.max_epochs")
+    return Supervisor(config, folder).run()
+
+
+def _eval(options: argparse.Namespace) -> int:
+    folder, config = _stored(options)
+
+    from .evaluate import evaluate
+
+    metrics = evaluate(folder, config)
+    print(f"{short_path(folder.chosen_checkpoint() or '')}, on one process:")
+    print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from .runtime.planning.doctor import diagnose
+
+    if options.settings:
+        raise Refusal(f"doctor takes only --json, not {options.settings[0]}.")
+    diagnosis = diagnose()
+    print(diagnosis.to_json() if options.json else diagnosis.describe())
+    return 0 if diagnosis.ok else 1
+
+
 def _plan(options: argparse.Namespace) -> int:
     from .runtime.config.schema import load_checked
     from .runtime.planning.facts import Facts, gather
@@ -66,10 +131,11 @@ def _plan(options: argparse.Namespace) -> int:
     if (options.gpus or 0) < 0 or (options.cpus is not None and options.cpus < 1):
         raise Refusal("--gpus must be at least 0, and --cpus at least 1.")
     config = load_checked(options.settings)
-    facts = gather()
+    facts = None
     if options.os or options.gpus is not None or options.cpus:
-        gpus = facts.gpus if options.gpus is None else options.gpus
-        facts = Facts(options.os or facts.os, options.cpus or facts.cpus, gpus)
+        real = gather()
+        gpus = real.gpus if options.gpus is None else options.gpus
+        facts = Facts(options.os or real.os, options.cpus or real.cpus, gpus)
         if facts.os == "macos":
             facts = replace(facts, gpus=min(gpus, 1))
 

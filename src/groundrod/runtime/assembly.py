@@ -13,6 +13,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from .config.layers import Config
 from .config.targets import instantiate, rejected, trainer_arguments
 from .errors import Refusal
+from .parallel import guard
 from .parallel.hogwild.strategy import HogwildStrategy
 from .parallel.ranks import RankSetup
 from .planning.plan import Plan
@@ -28,8 +29,8 @@ class TrainerBuilder:
         self._config = config
         self._plan = plan
         self._given = trainer_arguments(config)
-        named = instantiate(config, "callbacks", config.values["callbacks"])
-        self._callbacks = _listed(self._given.get("callbacks")) + _listed(list(named.values()))
+        self._named = instantiate(config, "callbacks", config.values["callbacks"])
+        self._callbacks = _listed(self._given.get("callbacks")) + _listed([*self._named.values()])
 
     def check(self, model: LightningModule, data: LightningDataModule | None) -> None:
         """Refuse now what Lightning would only fail on once the run has begun."""
@@ -42,6 +43,9 @@ class TrainerBuilder:
                 "train_dataloader().",
                 "add that method, or name a LightningDataModule in data._target_",
             )
+        if self._plan.start_method in ("spawn", "fork"):
+            sent = {"model": model, "data": data, "callbacks": self._named, "trainer": self._given}
+            guard.check(sent, self._plan.start_method, "another rank")
         arguments = self._arguments(parallel=True)
         arguments["logger"] = False
         try:
@@ -60,6 +64,20 @@ class TrainerBuilder:
 
     def for_testing(self, opened: Opened) -> Trainer:
         return ReportingTrainer(**self._recorded(self._arguments(parallel=False), opened))
+
+    def for_evaluation(self, folder: RunFolder) -> Trainer:
+        """Outside a run: nothing is logged or saved."""
+        arguments = self._arguments(parallel=False)
+        arguments["callbacks"] = [
+            RankSetup(self._plan, self._config.values["run"]["seed"]),
+            *(each for each in self._callbacks if not isinstance(each, ProgressBar)),
+        ]
+        arguments |= {
+            "logger": False,
+            "enable_progress_bar": False,
+            "default_root_dir": folder.path,
+        }
+        return Trainer(**arguments)
 
     def _arguments(self, parallel: bool) -> dict[str, Any]:
         plan = self._plan

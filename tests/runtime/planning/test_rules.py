@@ -156,7 +156,7 @@ def test_hogwild_workers_share_one_gpu(system, gpu):
 
 
 def test_refusal_keeps_the_rest_of_the_command():
-    typed = ("mnist", "trainer.strategy=dp", "run.seed=1")
+    typed = ("train", "mnist", "trainer.strategy=dp", "run.seed=1")
     with pytest.raises(Refusal, match="DataParallel") as caught:
         make_plan(Facts("linux", 8, gpus=4), Request(strategy="dp", arguments=typed))
     assert caught.value.fix == (

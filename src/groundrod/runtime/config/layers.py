@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import Refusal, suggest
-from ..project import CONFIGS
+from ..project import CONFIGS, short_path
 from .reading import MAX_DEPTH, MAX_VALUES, Origin, Parser, parse_scalar, read_file
 
 SECTIONS = ("model", "data", "callbacks", "trainer", "hogwild", "run", "wandb")
@@ -31,9 +31,10 @@ _WANDB_VARIABLES = {
 @dataclass
 class Config:
     path: Path
-    arguments: list[str]  # as typed after the command, for messages that suggest another
-    values: dict[str, Any]
-    origins: dict[str, Origin]
+    arguments: list[str]  # the command as typed, for messages that suggest another
+    stored: bool = False  # read from a run folder
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)
 
     def label(self, key: str) -> str:
         """The key with the place that set it, or that set its nearest parent."""
@@ -57,16 +58,39 @@ class Config:
 
 def load(arguments: Sequence[str]) -> Config:
     """`arguments` is `[CONFIG] [key=value ...]`."""
-    overrides = list(arguments)
-    named = bool(overrides) and ("=" not in overrides[0] or os.path.isfile(overrides[0]))  # noqa: PTH113
-    path = find(overrides.pop(0) if named else None)
-    config = Config(path, list(arguments), {}, {})
+    name, overrides = split_name(arguments)
+    return _merge(Config(find(name), ["train", *arguments]), overrides)
+
+
+def load_stored(command: str, run: Path, overrides: Sequence[str]) -> Config:
+    """A run's own settings. They are data: nothing in them is interpolated."""
+    arguments = [command, short_path(run), *overrides]
+    return _merge(Config(run / "config.yaml", arguments, stored=True), overrides)
+
+
+def split_name(arguments: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    if arguments and ("=" not in arguments[0] or os.path.exists(arguments[0])):  # noqa: PTH110
+        return arguments[0], arguments[1:]
+    return None, arguments
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _literal(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _merge(config: Config, overrides: Sequence[str]) -> Config:
+    path = config.path
     merged = OmegaConf.create()
     try:
         for file in (CONFIGS / "base.yaml", path):
             layer = read_file(file)
             config.origins |= layer.origins
-            for section, value in layer.values.items():
+            values = _literal(layer.values) if config.stored and file is path else layer.values
+            for section, value in values.items():
                 _check_section(config, str(section))
                 if value is not None:
                     merged = cast(DictConfig, OmegaConf.merge(merged, {section: value}))
@@ -76,11 +100,11 @@ def load(arguments: Sequence[str]) -> Config:
         for override in overrides:
             _override(config, merged, *_split(override), "command line")
         _check_growth(config)
-        values = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
+        resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         where = config.label(error.full_key) if error.full_key else path.name
         raise Refusal(f"{where}: {str(error).splitlines()[0]}.") from None
-    config.values = dict.fromkeys(SECTIONS) | cast(dict[str, Any], values)
+    config.values = dict.fromkeys(SECTIONS) | cast(dict[str, Any], resolved)
     return config
 
 

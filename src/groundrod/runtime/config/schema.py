@@ -49,8 +49,11 @@ _SCHEMAS: dict[str, type[Any]] = {
 
 
 def load_checked(arguments: Sequence[str]) -> Config:
-    """Load a config and check all that can be checked without importing torch."""
-    config = load(arguments)
+    return checked(load(arguments))
+
+
+def checked(config: Config) -> Config:
+    """Check all that can be checked without importing torch."""
     for key, schema in _SCHEMAS.items():
         signature = Signature.of(schema)
         given = section(config, key, config.values[key])

@@ -4,8 +4,10 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from unittest.mock import patch
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
@@ -54,8 +56,11 @@ _TRAINER_TYPES: dict[str, Any] = {
 
 def check_targets(config: Config) -> None:
     """Import the named classes and check their arguments. Normalises `config` in place."""
-    # A module may lie in the working folder or beside its config.
+    # A module may lie in the working folder or beside its config, but never in a run folder.
     sys.path += [folder for folder in ("", str(config.path.parent)) if folder not in sys.path]
+    if config.stored:
+        run = config.path.parent.resolve()
+        sys.path[:] = [entry for entry in sys.path if not Path(entry).resolve().is_relative_to(run)]
     values = config.values
     _check_node(config, "model", values["model"], LightningModule)
     if values["data"]:
@@ -101,12 +106,17 @@ def import_class(config: Config, key: str, path: Any) -> type[Any]:
     module_name, _, name = str(path).rpartition(".")
     if not module_name or not all(part.isidentifier() for part in str(path).split(".")):
         raise Refusal(f"{label} must be a dotted class path such as my_file.MyClass, not {path!r}.")
+    unguarded = Refusal(
+        f"{label}: {module_name} has no main guard, so it starts training when it is imported.",
+        'indenting that code under `if __name__ == "__main__":`',
+    )
     try:
-        module = import_module(module_name)
+        with patch.object(Trainer, "fit", side_effect=unguarded):
+            module = import_module(module_name)
     except (ImportError, SyntaxError) as error:
         raise Refusal(
             f"{label}: can't import {module_name}: {error}. Modules are looked for in the "
-            "environment, the working folder and the config's folder."
+            "environment and the working folder, and by `train` beside the config too."
         ) from None
     if not hasattr(module, name):
         classes = [known for known, value in vars(module).items() if isinstance(value, type)]

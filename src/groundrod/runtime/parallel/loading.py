@@ -11,6 +11,7 @@ from torch import distributed
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, TensorDataset
 
 from ..planning.plan import Plan
+from . import guard
 from .ranks import seed_stream
 
 
@@ -50,14 +51,16 @@ def loader(
     settings |= {"num_workers": num_workers, "collate_fn": collate_fn, "drop_last": drop_last}
     settings |= options
     if isinstance(dataset, IterableDataset):
-        return DataLoader(dataset, batch_size, shuffle=shuffle, **settings)
-
-    shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
-    result = DataLoader(dataset, batch_size, sampler=shard, **settings)
-    if batch_size:
-        # The constructor takes a sampler or a batch sampler, but both are needed: Lightning
-        # leaves a loader's sharding alone only if its `sampler` is a DistributedSampler.
-        vars(result)["batch_sampler"] = _Batches(shard, batch_size, drop_last)
+        result = DataLoader(dataset, batch_size, shuffle=shuffle, **settings)
+    else:
+        shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
+        result = DataLoader(dataset, batch_size, sampler=shard, **settings)
+        if batch_size:
+            # The constructor takes a sampler or a batch sampler, but both are needed: Lightning
+            # leaves a loader's sharding alone only if its `sampler` is a DistributedSampler.
+            vars(result)["batch_sampler"] = _Batches(shard, batch_size, drop_last)
+    if plan is None:  # in a run, every loader is checked as it reaches the Trainer
+        guard.check_loader(result)
     return result
 
 

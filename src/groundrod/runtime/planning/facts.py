@@ -1,5 +1,6 @@
 """What a machine really has."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -32,19 +33,23 @@ class Facts:
 
 
 def gather() -> Facts:
-    # Makes torch ask NVML whether there is a GPU. Asking CUDA would poison a later fork.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    """Never initialises CUDA in this process, which would poison a later fork."""
     import torch
 
     system = this_system()
     driver = driver_cuda()
     unusable = diagnose_gpu(driver, torch.version.cuda)
-    gpus = torch.backends.mps.is_available() if system == "macos" else torch.cuda.device_count()
+    if system == "macos":
+        gpus = int(torch.backends.mps.is_available())
+    elif driver and "MIG" not in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
+        gpus = torch.cuda.device_count()  # asks NVML, as nvidia-smi just did, and not CUDA
+    else:
+        gpus = _count_gpus_in_child() if torch.version.hip or _has_cuda_driver() else 0
     threads = os.environ.get("OMP_NUM_THREADS", "")
     return Facts(
         os=system,
         cpus=usable_cpus(),
-        gpus=0 if unusable else int(gpus),
+        gpus=0 if unusable else gpus,
         memory=psutil.virtual_memory().available,
         shared_memory=free_shared_memory(),
         unusable_gpu=unusable,
@@ -88,13 +93,35 @@ def driver_cuda() -> int | None:
     """None when there is no NVIDIA GPU, or the user has hidden it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True)
-        driver = int(answer.stdout.partition(".")[0])
-    except (OSError, ValueError, subprocess.SubprocessError):
+    driver = ask_nvidia_smi("driver_version").partition(".")[0]
+    if not driver.isdecimal():
         return None
-    return 13 if driver >= 580 else 12 if driver >= 525 else 11
+    return 13 if int(driver) >= 580 else 12 if int(driver) >= 525 else 11
+
+
+def ask_nvidia_smi(fields: str) -> str:
+    return _output("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader", seconds=10)
+
+
+def _has_cuda_driver() -> bool:
+    try:  # loading it is harmless; only cuInit is not
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def _count_gpus_in_child() -> int:
+    code = "import torch; print(torch.cuda.device_count())"
+    return int(_output(sys.executable, "-c", code, seconds=120) or 0)
+
+
+def _output(*command: str, seconds: float) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout
 
 
 def diagnose_gpu(

@@ -27,7 +27,7 @@ class Request:
     start_method: str = "auto"  # of hogwild's workers
     replicas: bool | str = "auto"
     python: tuple[str, ...] = ("python",)  # how to type this interpreter
-    arguments: tuple[str, ...] = ()  # what was typed after the command
+    arguments: tuple[str, ...] = ("train",)  # the command as typed
 
     @classmethod
     def of(cls, values: dict[str, Any], arguments: list[str], in_memory: bool) -> "Request":
@@ -53,12 +53,12 @@ class Request:
         )
 
     def command(self, **changes: object) -> str:
-        """The user's train command with some of this request's fields changed."""
+        """The user's command with some of this request's fields changed."""
         sections = dict.fromkeys(("start_method", "replicas"), "hogwild")
         changed = {f"{sections.get(k, 'trainer')}.{k}": value for k, value in changes.items()}
         kept = [word for word in self.arguments if word.partition("=")[0] not in changed]
         added = [f"{key}={value}" for key, value in changed.items()]
-        return shell_line([*self.python, "-m", PACKAGE, "train", *kept, *added])
+        return shell_line([*self.python, "-m", PACKAGE, *kept, *added])
 
 
 def _count(value: object) -> int | None:

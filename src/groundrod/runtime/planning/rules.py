@@ -60,7 +60,7 @@ def _plan(facts: Facts, request: Request) -> Plan:
     choices |= loading
     decided = {name: value for name, (value, _) in choices.items()}
     if facts.unusable_gpu:
-        warnings.append(_unusable_gpu(facts, request))
+        warnings.append(unusable_gpu(facts, request))
     if facts.gpus and accelerator == "cpu" and request.accelerator == "auto":
         changes: dict[str, Any] = {"strategy": "single", "devices": 1}
         if facts.gpus > 1 and not _obstacle(facts, request, {"devices": facts.gpus}):
@@ -174,7 +174,7 @@ def _accelerator(facts: Facts, request: Request) -> Choice:
     if wanted == "auto" and not ids and not cuda_only:
         return "cpu", obstacle
     if facts.unusable_gpu:
-        obstacle += f", because {_unusable_gpu(facts, request)}"
+        obstacle += f", because {unusable_gpu(facts, request)}"
     fixes: list[dict[str, Any]] = [{"accelerator": "cpu"}]
     if facts.gpus and wanted in ("auto", "gpu", gpu):
         fixes = [{"devices": facts.gpus}, {"strategy": "single", "devices": 1}, *fixes]
@@ -281,7 +281,7 @@ def _environment(facts: Facts, decided: dict[str, Any]) -> dict[str, str]:
     return environment
 
 
-def _unusable_gpu(facts: Facts, request: Request) -> str:
+def unusable_gpu(facts: Facts, request: Request) -> str:
     cause = {
         "cpu_build": "this build of torch is CPU-only",
         "old_driver": "the NVIDIA driver is too old for this build of torch",

@@ -6,15 +6,18 @@ import itertools
 import json
 import math
 import os
+import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from ..errors import Refusal
+from ..project import short_path
 
 FORMAT_VERSION = 1
 
@@ -44,7 +47,23 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
+        self.last_checkpoint = self.checkpoints / "last.ckpt"
         self.log = path / "train.log"
+
+    @classmethod
+    def find(cls, name: str | None) -> "RunFolder":
+        """The run at this path or of this name in runs/. Without a name, the latest there."""
+        if name is None:
+            summaries = sorted(Path("runs").glob("*/summary.json"), key=lambda p: p.stat().st_mtime)
+            if not summaries:
+                raise Refusal("there is no run in runs/.", "naming the run's folder")
+            name = str(summaries[-1].parent)
+        for path in (Path(name).expanduser(), Path("runs", name)):
+            if (path / "summary.json").is_file():
+                folder = cls(path.absolute())
+                folder.read_summary()
+                return folder
+        raise Refusal(f"{name} is not a run folder: it has no summary.json.")
 
     @classmethod
     def create(cls, requested: str | None, config_name: str) -> "RunFolder":
@@ -65,14 +84,24 @@ class RunFolder:
         return folder
 
     def _claim(self) -> bool:
-        names = ("config.yaml", "plan.json", "metrics.csv", "summary.json", "checkpoints")
+        names = ("config.yaml", "plan.json", "metrics.csv", "summary.json", "checkpoints", "wandb")
         if any((self.path / name).exists() for name in names):
             return False
         try:
             self.log.touch(exist_ok=False)  # of two launches, only one succeeds here
         except FileExistsError:
             return False
+        self.lock()
         return True
+
+    def discard(self) -> None:
+        """Undo `create`. Whatever the user had in the folder stays."""
+        self._lock.release()
+        shutil.rmtree(self.path / "wandb", ignore_errors=True)
+        for name in (self.log.name, ".lock"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def write(self, name: str, text: str) -> None:
         with replacing(self.path / name) as file:
@@ -87,34 +116,63 @@ class RunFolder:
         whole = {"format_version": FORMAT_VERSION, **summary, "metrics": metrics}
         self.write("summary.json", json.dumps(whole, indent=2, default=str) + "\n")
 
+    def read_summary(self) -> dict[str, Any]:
+        path = self.path / "summary.json"
+        try:
+            summary: dict[str, Any] = json.loads(path.read_bytes())
+            newer = summary.pop("format_version") > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Refusal(f"{short_path(path)} is damaged: {error!r}.") from None
+        if newer:
+            raise Refusal(
+                f"{short_path(self.path)} was written by a newer version of this project."
+            )
+        metrics = summary.get("metrics", {})
+        return summary | {"metrics": {k: math.nan if v is None else v for k, v in metrics.items()}}
+
+    def lock(self) -> None:
+        """Until this process ends, however it ends."""
+        self._lock = FileLock(self.path / ".lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise Refusal(f"{short_path(self.path)} is still running.") from None
+        except NotImplementedError:  # a file system without locks
+            pass
+
     def chosen_checkpoint(self) -> Path | None:
-        paths = (self.checkpoints / "best.ckpt", self.checkpoints / "last.ckpt")
+        paths = (self.checkpoints / "best.ckpt", self.last_checkpoint)
         return next((path for path in paths if path.exists()), None)
 
 
 class MetricsFile:
     """metrics.csv: a row for each logging call, and a column for each metric."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, epochs_done: int = 0) -> None:
+        """Rows after `epochs_done` epochs are dropped: they are about to be trained again."""
         self._folder = folder
         self._path = folder.path / "metrics.csv"
-        self._columns = ["step", "epoch"]
-        folder.write(self._path.name, "step,epoch\n")
+        rows = self._read() if epochs_done and self._path.exists() else []
+        self._columns = list(rows[0]) if rows else ["step", "epoch"]
+        self._rewrite(itertools.takewhile(lambda r: float(r["epoch"] or 0) < epochs_done, rows))
 
     def append(self, step: int, metrics: Mapping[str, float]) -> None:
         row = {_as_text(name): value for name, value in metrics.items()} | {"step": step}
         if new := [name for name in row if name not in self._columns]:
-            self._widen(new)
+            self._columns += new
+            self._rewrite(self._read())
         with self._path.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
 
-    def _widen(self, new: list[str]) -> None:
-        self._columns += new
+    def _read(self) -> list[dict[str, str]]:
+        text = self._path.read_text(encoding="utf-8-sig")
+        return list(csv.DictReader(io.StringIO(text[: text.rfind("\n")])))  # whole lines only
+
+    def _rewrite(self, rows: Iterable[dict[str, str]]) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, lineterminator="\n")
         writer.writeheader()
-        with self._path.open(encoding="utf-8", newline="") as file:
-            writer.writerows(csv.DictReader(file))
+        writer.writerows(rows)
         self._folder.write(self._path.name, text.getvalue())
 
 

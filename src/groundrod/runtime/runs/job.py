@@ -21,12 +21,16 @@ _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": st
 
 
 class Job:
-    def __init__(self, token: str, inbox: "queue.Queue[Message]") -> None:
+    def __init__(self, token: str, inbox: "queue.Queue[Message]", cpu_only: bool) -> None:
         self._token = token
         self._inbox = inbox
         environment = _ALLOCATOR | dict(os.environ)
         environment |= {LINK_VARIABLE: token, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
         environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
+        # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
+        environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+        if cpu_only:
+            environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment.pop(PLAN_VARIABLE, None)
         self._process = subprocess.Popen(
             [sys.executable, "-m", f"{PACKAGE}.train"],

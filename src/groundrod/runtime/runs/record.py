@@ -1,6 +1,5 @@
 """What is kept of a run: its folder's files and its W&B run, written together."""
 
-import shutil
 import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -16,21 +15,31 @@ _SECONDS_BETWEEN_SUMMARIES = 5
 
 
 class Record:
-    def __init__(self, name: str, values: dict[str, Any], plan: Plan, tracker: "Tracker") -> None:
-        self.folder = RunFolder.create(values["run"]["dir"], name)
-        before = set(self.folder.path.iterdir()) - {self.folder.log}
+    def __init__(
+        self,
+        folder: RunFolder,
+        values: dict[str, Any],
+        plan: Plan,
+        tracker: "Tracker",
+        epochs_done: int | None = None,
+    ) -> None:
+        """`epochs_done` continues a run that has that many in its checkpoint."""
+        self.folder = folder
+        resumed = epochs_done is not None
+        earlier = folder.read_summary() if resumed else {"global_step": 0, "metrics": {}}
+        config = {**values, "plan": asdict(plan)}
         try:
-            self.tracking = tracker.start(self.folder, {**values, "plan": asdict(plan)})
+            self.tracking = tracker.start(folder, config, earlier.get("wandb_id"))
         except Refusal:
-            self.folder.log.unlink()
-            if not before:
-                shutil.rmtree(self.folder.path, ignore_errors=True)
+            if not resumed:
+                folder.discard()
             raise
         self._tracker = tracker
         self._monitor = values["run"]["monitor"]
-        self._metrics = MetricsFile(self.folder)
-        self._summary: dict[str, Any] = {"status": "running", "global_step": 0, "metrics": {}}
-        self._step = 0
+        self._metrics = MetricsFile(folder, epochs_done or 0)
+        self._summary: dict[str, Any] = earlier | {"status": "running"}
+        self._summary["wandb_id"] = tracker.run_id or earlier.get("wandb_id")
+        self._step = max(0, self._summary["global_step"] - 1)
         self._tested: dict[str, float] = {}
         self._written = 0.0
         self.testing = False

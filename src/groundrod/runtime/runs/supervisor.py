@@ -13,7 +13,8 @@ from typing import Any, TextIO
 
 from ..config.layers import Config
 from ..planning.plan import Plan
-from ..project import short_path
+from ..project import PACKAGE, python_module, shell_line, short_path
+from .folder import RunFolder
 from .job import Job
 from .link import Message, Opened, Server
 from .record import Record
@@ -25,8 +26,9 @@ _ECHOES = ("Connection closed by peer", "Connection reset by peer", "monitoredBa
 
 
 class Supervisor:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, resumed: RunFolder | None = None) -> None:
         self._config = config
+        self._resumed = resumed
         self._inbox: queue.Queue[Message] = queue.Queue()
         self._screen = Screen()
         self._record: Record | None = None
@@ -39,7 +41,9 @@ class Supervisor:
 
     def run(self) -> int:
         handlers = {s: signal.signal(s, self._note_signal) for s in (signal.SIGINT, signal.SIGTERM)}
-        job = Job(Server(self._inbox).token, self._inbox)
+        trainer = self._config.values["trainer"]
+        cpu_only = isinstance(trainer, dict) and trainer.get("accelerator") == "cpu"
+        job = Job(Server(self._inbox).token, self._inbox, cpu_only)
         try:
             from .tracking import Tracker  # imports wandb while the job imports torch
 
@@ -72,9 +76,10 @@ class Supervisor:
     def _on_config(self) -> Config:
         return self._config
 
-    def _on_open(self, values: dict[str, Any], plan: Plan) -> Opened:
+    def _on_open(self, values: dict[str, Any], plan: Plan, epochs_done: int | None) -> Opened:
         if self._opened is None:
-            self._record = record = Record(self._config.path.stem, values, plan, self._tracker)
+            folder = self._resumed or RunFolder.create(values["run"]["dir"], self._config.path.stem)
+            self._record = record = Record(folder, values, plan, self._tracker, epochs_done)
             self._screen.keep_in(record.folder.log)
             self._screen.say(plan.describe())
             self._screen.say(f"run: {short_path(record.folder.path)}\n{record.tracking}")
@@ -130,7 +135,11 @@ class Supervisor:
             if tracking := self._tracker.finish(code, record.folder.chosen_checkpoint()):
                 self._screen.say(tracking)
             self._screen.say(f"{status}: {format_metrics(record.result())}".rstrip(": "))
-            self._screen.say(f"run: {short_path(record.folder.path)}")
+            where = short_path(record.folder.path)
+            if code and record.folder.last_checkpoint.exists():
+                command = shell_line([*python_module(PACKAGE), "resume", where])
+                self._screen.say(f"to continue from the last finished epoch: {command}")
+            self._screen.say(f"run: {where}")
         return code
 
     def _first_real_error(self) -> tuple[str, bool]:

@@ -29,6 +29,7 @@ class Tracker:
         self._why_offline: str | None = None
         self._mode = settings["mode"].replace("dryrun", "offline")
         self.api_key: str | None = None
+        self.run_id: str | None = None
         if self._mode == "disabled":
             return
         os.environ.pop("WANDB_MODE", None)  # already merged into the settings
@@ -36,10 +37,8 @@ class Tracker:
         session = wandb.setup().settings
         if self._mode == "auto" and session.mode != "online":  # after `wandb offline`
             self._mode = "disabled" if session.mode == "disabled" else "offline"
-        if self._mode in ("auto", "online"):
-            session.mode = "online"
-            if obstacle := _obstacle(session.base_url):
-                self._fall_back(obstacle)
+        if self._mode in ("auto", "online") and (obstacle := why_not_online()):
+            self._fall_back(obstacle)
         self.api_key = session.api_key
 
     def _fall_back(self, reason: str) -> None:
@@ -47,8 +46,9 @@ class Tracker:
             raise Refusal(f"wandb.mode is online, but {reason}.", "wandb.mode=auto")
         self._mode, self._why_offline = "offline", reason
 
-    def start(self, folder: RunFolder, config: dict[str, Any]) -> str:
-        """Returns a line for the screen."""
+    def start(self, folder: RunFolder, config: dict[str, Any], run_id: str | None) -> str:
+        """Starts the run, or continues the one with this id. Returns a line for the screen."""
+        self.run_id = run_id
         if self._mode == "disabled":
             return "wandb: disabled"
         if self._mode != "offline":
@@ -67,6 +67,9 @@ class Tracker:
             tags = [tag.strip() for tag in tags.split(",") if tag.strip()]
         run = wandb.init(
             mode=mode,
+            id=self.run_id,
+            resume="allow" if self.run_id and mode == "online" else None,
+            allow_val_change=True,
             dir=folder.path,
             project=settings["project"],
             entity=settings["entity"] or None,
@@ -81,6 +84,7 @@ class Tracker:
                 symlink=False,
             ),
         )
+        self.run_id = run.id
         run.define_metric(_STEP)
         run.define_metric("*", step_metric=_STEP, step_sync=True)
         return run
@@ -117,7 +121,10 @@ def _finish_seconds() -> float:
     return float(os.environ.get("WANDB_FINISH_TIMEOUT", FINISH_SECONDS))
 
 
-def _obstacle(url: str) -> str | None:
+def why_not_online(verify: bool = False) -> str | None:
+    """`verify` also asks the server whether it accepts the login."""
+    session = wandb.setup().settings
+    session.mode, url = "online", session.base_url
     try:
         if not wandb.login(prompt=False, verify=False):
             return "you are not logged in (`wandb login`)"
@@ -135,4 +142,8 @@ def _obstacle(url: str) -> str | None:
     thread = threading.Thread(target=knock, daemon=True)
     thread.start()
     thread.join(CONNECT_SECONDS)
-    return None if answered.is_set() else f"{url} does not answer"
+    if not answered.is_set():
+        return f"{url} does not answer"
+    if verify:
+        wandb.login(prompt=False, verify=True)
+    return None

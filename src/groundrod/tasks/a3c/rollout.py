@@ -60,7 +60,7 @@ def collect(network: ActorCritic, envs: Envs, memory: Tensor, steps: int) -> Rol
 def advantages(
     rollout: Rollout, rewards: Tensor, values: Tensor, gamma: float, gae_lambda: float
 ) -> Tensor:
-    """GAE (Schulman et al., 2016). Adding `values` gives the returns: n-step if `gae_lambda` is 1."""
+    """GAE (Schulman et al., 2016). Plus `values`, the returns: n-step if `gae_lambda` is 1."""
     following = torch.cat([values[1:], rollout.last_values[None]])
     following = torch.where(rollout.ended, rollout.cut_values, following)
     result = rewards + gamma * following - values

@@ -1,6 +1,7 @@
 """A small convolutional classifier."""
 
 import math
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
@@ -12,6 +13,17 @@ from torchmetrics.classification import MulticlassAccuracy
 
 Batch = tuple[Tensor, Tensor]
 SHOWN_PREDICTIONS = 16
+
+
+class OneCycle(torch.optim.lr_scheduler.OneCycleLR):
+    """A resumed run may have more epochs or fewer steps, so only the position is restored."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last_epoch = state_dict["last_epoch"]
+
+    def step(self, epoch: int | None = None) -> None:
+        self.last_epoch = min(self.last_epoch, self.total_steps - 2)
+        super().step()
 
 
 class Classifier(LightningModule):
@@ -72,7 +84,7 @@ class Classifier(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not math.isfinite(steps) or steps < 10:  # no end to plan for, or too near to matter
             return optimizer
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, total_steps=int(steps))
+        schedule = OneCycle(optimizer, lr, total_steps=int(steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 

@@ -17,6 +17,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 from ... import upstream
 from ...errors import Refusal
+from .. import guard
 from . import optimizers
 from .meetings import Meetings
 from .weights import Replica, Weights
@@ -61,6 +62,11 @@ class HogwildStrategy(DDPStrategy):
     def _apart(self) -> bool:
         return self._meetings is not None and self._meetings.apart
 
+    def __getstate__(self) -> dict[str, Any]:
+        if not torch.distributed.is_initialized():  # about to be sent to spawned workers
+            guard.check({"model": self.lightning_module}, "spawn", "a hogwild worker")
+        return super().__getstate__()
+
     def set_world_ranks(self) -> None:
         """Lightning first calls this while it builds the Trainer."""
         if self.num_nodes > 1:
@@ -86,7 +92,7 @@ class HogwildStrategy(DDPStrategy):
         self.model_to_device()
         self._weights = (Replica if self.replica_devices else Weights)(module)
         for metric in (layer for layer in module.modules() if isinstance(layer, Metric)):
-            metric.distributed_available_fn = lambda: not self._apart
+            metric.distributed_available_fn = _Together(self)
             metric.dist_sync_fn = metric.dist_sync_fn or _gather_through_host
         if trainer.state.fn == TrainerFn.FITTING:
             self.setup_optimizers(trainer)
@@ -163,6 +169,22 @@ class HogwildStrategy(DDPStrategy):
         if self._apart:
             return tensor.unsqueeze(0)
         return super().all_gather(tensor.cpu(), group, sync_grads).to(tensor.device)
+
+
+class _Together:
+    """torchmetrics asks this before it syncs. A copy of the metric must not copy the strategy."""
+
+    def __init__(self, strategy: HogwildStrategy | None = None) -> None:
+        self._strategy = strategy
+
+    def __call__(self) -> bool:
+        return self._strategy is not None and not self._strategy._apart
+
+    def __deepcopy__(self, memo: Any) -> "_Together":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Together, ()
 
 
 def _gather_through_host(tensor: Tensor, group: Any = None) -> list[Tensor]:

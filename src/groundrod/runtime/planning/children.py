@@ -1,0 +1,70 @@
+"""Run trial processes under a deadline, and leave none behind."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import psutil
+
+PROBES = (sys.executable, "-m", f"{__package__}.probes")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: str | None
+    answer: str = ""  # what it printed after "answer: "
+    hung: bool = False
+
+
+def run_together(
+    commands: Sequence[Sequence[str]], seconds: float, environment: Mapping[str, str] | None = None
+) -> Outcome:
+    """All must succeed. The first failure ends the rest."""
+    deadline = time.monotonic() + seconds
+    variables = {**os.environ, "PYTHONIOENCODING": "utf-8", **(environment or {})}
+    with ExitStack() as stack:
+        children = {}
+        for command in commands:
+            # A pipe would block when full, and stay open while any grandchild lives.
+            log = stack.enter_context(tempfile.TemporaryFile())
+            child = subprocess.Popen(
+                command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            stack.callback(_end, child)
+            children[child] = log
+        while True:
+            codes = [child.poll() for child in children]
+            if any(codes) or None not in codes:
+                break
+            if time.monotonic() > deadline:
+                return Outcome(f"no answer in {seconds:.0f} s", hung=True)
+            time.sleep(0.05)
+        outputs = []
+        for child, log in children.items():
+            if child.returncode or not any(codes):
+                log.seek(0)
+                outputs.append(log.read().decode(errors="replace").strip())
+
+    lines = [line for output in outputs for line in output.splitlines()]
+    if any(line.startswith("Timeout (") for line in lines):  # from the child's own faulthandler
+        return Outcome("it hung", hung=True)
+    answers = [line.removeprefix("answer: ") for line in lines if line.startswith("answer: ")]
+    if not any(codes):
+        return Outcome(None, answers[0] if answers else "")
+    return Outcome((answers or lines[-1:] or [f"exit status {next(filter(None, codes))}"])[0])
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    if child.poll() is None:
+        with suppress(psutil.Error):
+            for descendant in psutil.Process(child.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    descendant.kill()
+        child.kill()
+        with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver can't be killed
+            child.wait(2)
