@@ -25,10 +25,11 @@ SETTINGS = $(strip $(if $(CONFIG),"$(CONFIG)") \
 	$(if $(DEVICES),"trainer.devices=$(DEVICES)") \
 	$(if $(ACCELERATOR),"trainer.accelerator=$(ACCELERATOR)"))
 
-.PHONY: help install train plan resume eval doctor test lint
+.PHONY: help install train plan doctor resume eval predict export sweep runs new test lint
 
 help:
-	@echo make train, plan, resume, eval, doctor, test, lint or install. README.md lists the variables.
+	@echo make train, plan, doctor, resume, eval, predict, export, sweep, runs, new, test, lint or install.
+	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
 
@@ -36,8 +37,20 @@ train plan: $(if $(findstring a3c_pong,$(CONFIG)),$(call needs,atari))  # only: 
 train plan: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@ $(SETTINGS) $(ARGS)
 
-resume eval doctor: $(call needs,base)
+resume eval export: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(RUN),"$(RUN)") $(SETTINGS) $(ARGS)
+
+predict: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ "$(or $(RUN),latest)" $(if $(INPUT),"$(INPUT)") $(ARGS)
+
+sweep: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(FILE),"$(FILE)") $(ARGS)
+
+new: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(filter command,$(origin NAME)),"$(NAME)") $(ARGS)
+
+doctor runs: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(ARGS)
 
 test: $(call needs,dev)
 	$(INTERPRETER) -m pytest $(ARGS)
@@ -47,5 +60,11 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m ruff format --check .
 	$(INTERPRETER) -m mypy
 
+.PHONY: faults test-windows  # only: template
+faults: $(call needs,dev)  # only: template
+	$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
+test-windows:  # only: template
+	tests/windows/run $(ARGS)  # only: template
+
 .venv/installed-%: pyproject.toml
-	$(SYSTEM_PYTHON) scripts/install.py $*
+	@$(SYSTEM_PYTHON) scripts/install.py $*

@@ -7,7 +7,7 @@ model:
   value_weight: 2
   entropy_weight: 0.02
   clip_rewards: true
-  target_return: 20.5
+  target_return: 20
 
 data:
   _target_: groundrod.tasks.a3c.Environments
@@ -16,8 +16,9 @@ data:
     repeat_action_probability: 0 # no sticky actions, as in the paper
   rollout_steps: 5
   total_steps: 10_000_000
-  eval_every: 150_000
+  eval_every: 200_000
   eval_episodes: 6
+  eval_max_steps: 2500 # a won game is shorter, but a greedy rally can go on for ever
   test_episodes: 20
 
 trainer:

@@ -21,6 +21,13 @@ run:
   monitor: null # the metric that picks best.ckpt
   mode: min     # whether its min or its max is best
   threads: auto # compute threads per process
+  cpus: auto    # how many CPUs the plan may use
+  tensorboard: false # also log to tensorboard/ in the run's folder
+  compile: false # true, or a mode of torch.compile
+  resume: never  # auto: continue run.dir if it holds a run
+  init_from: null # a run folder or checkpoint whose weights start this run
+  checkpoint_every: 300 # seconds between saves of last.ckpt, which each epoch's end saves too
+  stall_timeout: 600    # seconds without progress that end the run; null: never
 
 wandb:
   mode: auto    # online if logged in and reachable, else offline; or online, offline, disabled

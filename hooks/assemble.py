@@ -11,8 +11,8 @@ from datetime import date
 from pathlib import Path
 
 EXAMPLES = {
-    "all": {"mnist", "a3c", "evolve"},
-    "mnist": {"mnist"},
+    "all": {"mnist", "image_folder", "a3c", "evolve"},
+    "mnist": {"mnist", "image_folder"},
     "a3c": {"a3c"},
     "none": {"starter"},
 }
@@ -25,8 +25,10 @@ SHIPPED = (
     "configs/base.yaml",
     "docs/*.md",
     "scripts/install.py",
+    "scripts/train.sbatch",
     "src/groundrod/*",
     "src/groundrod/runtime/**/*.py",
+    "src/groundrod/runtime/scaffold/*",
     "src/groundrod/tasks/__init__.py",
     "tests/*.py",
 )
@@ -34,8 +36,14 @@ PER_EXAMPLE = (
     "configs/{}*.yaml",
     "docs/examples/{}*",
     "src/groundrod/tasks/{}/*",
+    "sweeps/{}*.yaml",
     "tests/tasks/test_{}*.py",
 )
+STARTER = {  # what `new starter` would write
+    "starter.py": "src/groundrod/tasks/starter.py",
+    "starter.yaml": "configs/starter.yaml",
+    "test_starter.txt": "tests/tasks/test_starter.py",
+}
 BINARY = (".npz", ".png")
 
 _LINE = re.compile(r"^(.*\S) +(?:# only: ([\w ]+)|<!-- only: ([\w ]+) -->)\n", re.MULTILINE)
@@ -56,8 +64,13 @@ def assemble(root: Path, project: Path, answers: dict[str, str]) -> None:
 def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
     chosen, package = EXAMPLES[answers["examples"]], answers["package_name"]
     patterns = [*SHIPPED, *(each.format(name) for name in chosen for each in PER_EXAMPLE)]
-    for path in (path for pattern in patterns for path in root.glob(pattern) if path.is_file()):
-        name = path.relative_to(root).as_posix()
+    patterns += ["src/groundrod/tasks/pictures.py"] if "mnist" in chosen else []
+    paths = (path for pattern in patterns for path in root.glob(pattern) if path.is_file())
+    sources = {path.relative_to(root).as_posix(): path for path in paths}
+    if "starter" in chosen:
+        scaffold = root / "src/groundrod/runtime/scaffold"
+        sources |= {name: scaffold / source for source, name in STARTER.items()}
+    for name, path in sources.items():
         if path.suffix in BINARY:
             content = path.read_bytes()
         else:

@@ -13,7 +13,9 @@ OLDEST_PYTHON = (3, 11)
 
 
 def run(*command: object, hint: str) -> None:
-    if subprocess.run([str(word) for word in command], cwd=ROOT, check=False).returncode:
+    if subprocess.run(
+        [str(word) for word in command], cwd=ROOT, stdout=sys.stderr, check=False
+    ).returncode:
         sys.exit(f"error: set-up failed. {hint}")
 
 
@@ -31,7 +33,7 @@ def install(extra: str) -> None:
             hint = "On Debian and Ubuntu, venv comes with `apt install python3-venv`."
             run(sys.executable, "-m", "venv", VENV, hint=hint)
 
-    print("Installing into .venv. The first time, PyTorch takes a few minutes.", flush=True)
+    print("Installing into .venv. The first time, PyTorch takes a few minutes.", file=sys.stderr)
     pip = [uv, "pip", "install", "--python", PYTHON] if uv else [PYTHON, "-m", "pip", "install"]
     project = "." if extra == "base" else f".[{extra}]"
     run(*pip, "--quiet", "--editable", project, hint="The installer's reason is above.")

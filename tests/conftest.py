@@ -1,6 +1,9 @@
 import os
 
 import pytest
+import torch
+
+torch.set_num_threads(1)  # tests fork, which hangs once OpenMP has started its threads
 
 
 @pytest.fixture(autouse=True)
@@ -9,9 +12,10 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     before = dict(os.environ)
     home = tmp_path_factory.getbasetemp() / "wandb-home"
     for name in before:
-        if name.startswith("WANDB_"):
+        if name.startswith(("WANDB_", "SLURM_")):
             del os.environ[name]
     os.environ.update(
+        XDG_CACHE_HOME=str(tmp_path / ".cache"),
         NETRC=str(home / "netrc"),
         WANDB_BASE_URL="http://127.0.0.1:9",
         WANDB_CACHE_DIR=str(home / "cache"),

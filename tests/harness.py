@@ -13,15 +13,16 @@ TESTS = Path(__file__).parent
 DEADLINE = 240
 
 
-def start(*arguments):
+def start(*arguments, launcher=(), **options):
     paths = filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)])
     return subprocess.Popen(
-        [sys.executable, "-m", PACKAGE, *map(str, arguments)],
+        [sys.executable, *launcher, "-m", PACKAGE, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
+        **options,
     )
 
 

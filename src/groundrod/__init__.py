@@ -1,1 +1,5 @@
-"""Your work goes in `tasks`; `runtime` plans, launches and records it."""
+"""`run` trains from Python. Everything else is `python -m` this package."""
+
+from .runtime.calling import Result, run
+
+__all__ = ["Result", "run"]

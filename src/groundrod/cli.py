@@ -2,13 +2,15 @@
 
 import argparse
 import io
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .runtime.errors import Refusal
-from .runtime.project import PACKAGE, short_path
+from .runtime.project import PACKAGE, forget_folder, python_module, shell_line, short_path
 
 if TYPE_CHECKING:
     from .runtime.config.layers import Config
@@ -26,7 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help()
         return 2
-    options.settings += rest  # settings after a flag; a mistyped flag is refused with them
+    if "settings" in options:  # those after a flag, and `wandb agent`'s --model.lr=0.1
+        words = options.settings + rest
+        options.settings = [re.sub(r"^--(?=\w+[.\w]*=)", "", word) for word in words]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         return int(options.call(options))
     except Refusal as refusal:
@@ -39,35 +45,43 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=PACKAGE)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    train = commands.add_parser("train", help="train, test and record one run")
-    train.set_defaults(call=_train)
-    plan = commands.add_parser("plan", help="show how a run would use this machine, or another")
-    plan.set_defaults(call=_plan)
-    for command in (train, plan):
-        command.add_argument(
-            "settings",
-            nargs="*",
-            metavar="[CONFIG] key=value",
-            help="a name in configs/ or a path, then settings such as trainer.devices=2",
-        )
+
+    def add(
+        call: Callable[[argparse.Namespace], int], does: str, subject: str = ""
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(call.__name__.strip("_"), help=does, description=does)
+        command.set_defaults(call=call)
+        if subject:
+            first = {"CONFIG": "a name in configs/ or a path", "RUN": "a run (default: the latest)"}
+            meaning = f"{first[subject]}, then settings such as trainer.devices=2"
+            metavar = f"[{subject}] key=value"
+            command.add_argument("settings", nargs="*", metavar=metavar, help=meaning)
+        return command
+
+    add(_train, "train, test and record one run", "CONFIG")
+    plan = add(_plan, "show how a run would use this machine, or another", "CONFIG")
     plan.add_argument("--os", choices=["linux", "macos", "windows", "wsl"], type=str.lower)
     plan.add_argument("--gpus", type=int, metavar="N", help="on macOS, 1 means MPS")
     plan.add_argument("--cpus", type=int, metavar="N")
     plan.add_argument("--json", action="store_true")
-    resume = commands.add_parser("resume", help="continue a run from its last finished epoch")
-    resume.set_defaults(call=_resume)
-    evaluate = commands.add_parser("eval", help="test a run's best checkpoint")
-    evaluate.set_defaults(call=_eval)
-    for command in (resume, evaluate):
-        command.add_argument(
-            "settings",
-            nargs="*",
-            metavar="[RUN] key=value",
-            help="a run folder (default: the latest in runs/), then settings to change",
-        )
-    doctor = commands.add_parser("doctor", help="try each mechanism that training needs")
-    doctor.set_defaults(call=_doctor, settings=[])
-    doctor.add_argument("--json", action="store_true")
+    add(_doctor, "try each mechanism that training needs").add_argument(
+        "--json", action="store_true"
+    )
+    resume = add(_resume, "continue a run from its last checkpoint", "RUN")
+    resume.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
+    add(_eval, "test a run's best checkpoint", "RUN")
+    predict = add(_predict, "print a run's predictions for files or folders, as CSV")
+    predict.add_argument("settings", nargs=1, metavar="RUN")
+    predict.add_argument("paths", nargs="+", metavar="PATH")
+    add(_export, "write a run's model as a torch.export program", "RUN")
+    sweep = add(_sweep, "run a W&B sweep file on this machine")
+    sweep.add_argument("file", type=Path, metavar="FILE")
+    sweep.add_argument("--count", type=int, metavar="N", help="trials, instead of run_cap")
+    sweep.add_argument(
+        "--jobs", type=int, metavar="N", help="trials at a time (default: what fits)"
+    )
+    add(_runs, "list the runs in runs/")
+    add(_new, "write a small working task to start from").add_argument("name", metavar="NAME")
     return parser
 
 
@@ -76,52 +90,6 @@ def _train(options: argparse.Namespace) -> int:
     from .runtime.runs.supervisor import Supervisor
 
     return Supervisor(load_checked(options.settings)).run()
-
-
-def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
-    from .runtime.config.layers import load_stored, split_name
-    from .runtime.config.schema import checked
-    from .runtime.runs.folder import RunFolder
-
-    name, overrides = split_name(options.settings)
-    folder = RunFolder.find(name)
-    return folder, checked(load_stored(options.command, folder.path, overrides))
-
-
-def _resume(options: argparse.Namespace) -> int:
-    from .runtime.runs.supervisor import Supervisor
-
-    folder, config = _stored(options)
-    folder.lock()
-    overrides = [word.partition("=")[0] for word in config.arguments[2:]]
-    if "run.dir" in overrides:
-        raise Refusal("a run is resumed in its own folder, so run.dir can't change.")
-    if not folder.last_checkpoint.exists():
-        raise Refusal(f"{config.arguments[1]} finished no epoch, so there is nothing to resume.")
-    if not overrides and folder.read_summary().get("status") == "finished":
-        raise Refusal(f"{config.arguments[1]} has finished.", "a larger trainer.max_epochs")
-    return Supervisor(config, folder).run()
-
-
-def _eval(options: argparse.Namespace) -> int:
-    folder, config = _stored(options)
-
-    from .evaluate import evaluate
-
-    metrics = evaluate(folder, config)
-    print(f"{short_path(folder.chosen_checkpoint() or '')}, on one process:")
-    print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
-    return 0
-
-
-def _doctor(options: argparse.Namespace) -> int:
-    from .runtime.planning.doctor import diagnose
-
-    if options.settings:
-        raise Refusal(f"doctor takes only --json, not {options.settings[0]}.")
-    diagnosis = diagnose()
-    print(diagnosis.to_json() if options.json else diagnosis.describe())
-    return 0 if diagnosis.ok else 1
 
 
 def _plan(options: argparse.Namespace) -> int:
@@ -143,4 +111,100 @@ def _plan(options: argparse.Namespace) -> int:
 
     plan = check_and_plan(config, facts)
     print(plan.to_json() if options.json else plan.describe())
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from .runtime.planning.doctor import diagnose
+
+    diagnosis = diagnose()
+    print(diagnosis.to_json() if options.json else diagnosis.describe())
+    return 0 if diagnosis.ok else 1
+
+
+def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
+    if Path("summary.json").is_file():  # `python -m` imports from the working folder first
+        forget_folder(Path())
+
+    from .runtime.config.layers import load_stored, split_name
+    from .runtime.config.schema import checked
+    from .runtime.runs.folder import RunFolder
+
+    name, overrides = split_name(options.settings)
+    folder = RunFolder.find(name)
+    forget_folder(folder.path)
+    beside = Path(str(folder.read_summary().get("config_folder", "")))
+    return folder, checked(load_stored(options.command, folder.path, beside, overrides))
+
+
+def _resume(options: argparse.Namespace) -> int:
+    folder, config = _stored(options)
+    unchanged = not config.arguments[2:] and not options.checkpoint
+    if unchanged and folder.read_summary().get("status") == "finished":
+        print(f"{config.arguments[1]} has finished. To extend it, add a larger trainer.max_epochs.")
+        return 0
+
+    from .runtime.runs.supervisor import Supervisor
+
+    return Supervisor(config, options.checkpoint).run()
+
+
+def _eval(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .trained import Trained
+
+    trained = Trained(*stored)
+    metrics = trained.evaluate()
+    print(f"{short_path(trained.path)}, on one process:")
+    print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
+    return 0
+
+
+def _predict(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .trained import Trained
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    return 2 if Trained(*stored).predict(options.paths) else 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .runtime.results.exporting import CHECKED_BATCHES
+    from .trained import Trained
+
+    trained = Trained(*stored)
+    path = short_path(trained.export())
+    print(
+        f"{path} matches {trained.path.name} on batches of {', '.join(map(str, CHECKED_BATCHES))}."
+    )
+    print(f"To use it: torch.export.load({path!r}).module()")
+    return 0
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    from .runtime.sweeps.running import Sweep
+
+    if any(number is not None and number < 1 for number in (options.count, options.jobs)):
+        raise Refusal("--count and --jobs must be at least 1.")
+    return Sweep(options.file, options.count, options.jobs).run()
+
+
+def _runs(options: argparse.Namespace) -> int:
+    from .runtime.results.listing import describe_runs
+
+    print(describe_runs())
+    return 0
+
+
+def _new(options: argparse.Namespace) -> int:
+    from .runtime.scaffold import write_task
+
+    for path in write_task(options.name):
+        print(f"wrote {short_path(path)}")
+    print(f"To train it: {shell_line([*python_module(PACKAGE), 'train', options.name])}")
     return 0

@@ -5,25 +5,30 @@ each further rank.
 """
 
 import os
-import signal
 import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from .runtime import assembly
+from .runtime import assembly, hooks
 from .runtime.config.layers import Config
 from .runtime.config.targets import check_targets, import_class, instantiate
+from .runtime.errors import Refusal
+from .runtime.parallel.joining import join
 from .runtime.parallel.ranks import prepare_process
 from .runtime.planning.facts import Facts, gather
 from .runtime.planning.links import with_working_link
 from .runtime.planning.plan import Plan, Request
 from .runtime.planning.rules import make_plan
-from .runtime.runs import link
-from .runtime.runs.checkpoints import check_resumable
+from .runtime.runs import link, pulse
+from .runtime.runs.checkpoints import match_keys, read_checkpoint, require_fit
 from .runtime.runs.folder import RunFolder
 from .runtime.runs.reporting import report_failure
+from .runtime.runs.resuming import check_resumable
 
 
 def request_of(config: Config) -> Request:
@@ -35,59 +40,95 @@ def request_of(config: Config) -> Request:
 
 def check_and_plan(config: Config, facts: Facts | None = None) -> Plan:
     check_targets(config)  # first, because importing the user's code may change the facts
-    return make_plan(facts or gather(), request_of(config))
+    facts, cpus = facts or gather(), config.values["run"]["cpus"]
+    if cpus != "auto":
+        facts = replace(facts, cpus=min(cpus, facts.cpus))
+    return make_plan(facts, request_of(config))
 
 
-def train(config: Config) -> None:
+def build(config: Config) -> tuple[LightningModule, LightningDataModule | None]:
+    model: LightningModule = instantiate(config, "model", config.values["model"])
+    model.register_load_state_dict_pre_hook(match_keys)
+    return model, instantiate(config, "data", config.values["data"] or None)
+
+
+def train(config: Config, checkpoint: Path | None) -> None:
     if plan := Plan.current():  # a further rank follows the first one's plan
         check_targets(config)
     else:
         plan = with_working_link(check_and_plan(config), request_of(config))
     prepare_process(plan, config.values["run"]["seed"])
-    model = instantiate(config, "model", config.values["model"])
-    data = instantiate(config, "data", config.values["data"] or None)
+    model, data = build(config)
     if plan.start_method == "fork" and torch.cuda.is_initialized():  # by one of those constructors
         plan = check_and_plan(config)
         plan.export()
     builder = assembly.TrainerBuilder(config, plan)
     builder.check(model, data)
-    start = RunFolder(config.path.parent).last_checkpoint if config.stored else None
-    epochs_done = check_resumable(start, model, config) if start else None
+    rows = check_resumable(checkpoint, model, config) if checkpoint else 0
+    initial_weights = None if checkpoint else find_initial_weights(config, model)
 
     # Up to here a refusal leaves nothing behind. Now the supervisor opens the run.
-    opened: link.Opened = link.ask("open", config.values, plan, epochs_done)
-    os.environ.update(opened.environment)
-    trainer = builder.for_training(opened)
-    trainer.fit(model, datamodule=data, ckpt_path=start, weights_only=True)
+    follower = plan.external and pulse.current().beat.rank > 0
+    if follower:
+        opened: link.Opened = join(plan, None)
+    else:
+        opened = link.ask("open", config.values, plan, rows)
+        os.environ.update(opened.environment)
+        if plan.external:
+            join(plan, opened)
+    if plan.external:
+        link.tell("joined", opened)
+    trainer = builder.for_training(opened, initial_weights)
+    trainer.fit(model, datamodule=data, ckpt_path=opened.checkpoint, weights_only=True)
 
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         trainer.strategy.barrier()
         torch.distributed.destroy_process_group()
     if trainer.is_global_zero:
-        test(builder.for_testing(opened), model, data, RunFolder(opened.folder))
+        link.tell("started")  # in case there was nothing left to train
+        if plan.strategy.startswith(("fsdp", "deepspeed")):  # this process holds only a shard
+            model = build(config)[0]
+        test(builder, model, data, opened)
+    if trainer.is_global_zero or plan.external:
         link.ask("done")
 
 
-def has_test(model: LightningModule, data: LightningDataModule | None) -> bool:
-    return is_overridden("test_step", model) and is_overridden("test_dataloader", data or model)
+def find_initial_weights(config: Config, model: LightningModule) -> Path | None:
+    if (name := config.values["run"]["init_from"]) is None:
+        return None
+    path: Path | None = Path(name).expanduser()
+    if not (path and path.is_file()) and (path := RunFolder.find(name).chosen_checkpoint()) is None:
+        raise Refusal(f"{config.label('run.init_from')}: {name} has no checkpoint.")
+    require_fit(model, read_checkpoint(path), path)
+    return path
+
+
+def has_stage(stage: str, model: LightningModule, data: LightningDataModule | None) -> bool:
+    loader = "test_dataloader" if stage == "test" else "val_dataloader"
+    return is_overridden(f"{stage}_step", model) and is_overridden(loader, data or model)
 
 
 def test(
-    trainer: Trainer, model: LightningModule, data: LightningDataModule | None, folder: RunFolder
+    builder: assembly.TrainerBuilder,
+    model: LightningModule,
+    data: LightningDataModule | None,
+    opened: link.Opened,
 ) -> None:
     """On one process, so that every sample counts exactly once, whatever the loader."""
-    if has_test(model, data):
-        # This run wrote the checkpoint a moment ago, so whatever it holds can be trusted.
-        checkpoint = folder.chosen_checkpoint()
-        trainer.test(
-            model, datamodule=data, ckpt_path=checkpoint, weights_only=False, verbose=False
-        )
+    folder = RunFolder(opened.folder)
+    # A checkpoint that this launch wrote can be trusted, whatever it holds.
+    options: dict[str, Any] = {"weights_only": opened.resumed, "verbose": False}
+    options |= {"datamodule": data, "ckpt_path": folder.chosen_checkpoint()}
+    if has_stage("test", model, data) and builder.for_testing(opened).test(model, **options):
+        return
+    if has_stage("validation", model, data) and hooks.class_names(data, model) is not None:
+        builder.for_review(folder).validate(model, **options)  # for the report
 
 
 def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's to handle
+    pulse.current().begin()
     try:
-        train(link.ask("config"))
+        train(*link.ask("config"))
     except Exception as error:
         report_failure(error)
         return 1

@@ -15,7 +15,13 @@ from groundrod.runtime import upstream
     [
         "_run",
         "_logger_connector._first_loop_iter",
+        "_signal_connector.register_signal_handlers",
         "strategy._layer_sync",
+        "fit_loop._combined_loader_states_to_load",
+        "fit_loop._data_fetcher",
+        "fit_loop.on_iteration_done",
+        "fit_loop.epoch_loop._num_ready_batches_reached",
+        "fit_loop.epoch_loop._results.valid_items",
         "fit_loop.epoch_loop._broadcast_sigterm_tensor",
         "fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed",
         "fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed",

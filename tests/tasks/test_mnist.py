@@ -1,3 +1,4 @@
+import csv
 import gzip
 import hashlib
 import os
@@ -9,11 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from PIL import Image, ImageFilter, ImageOps
 
 from groundrod.runtime import Refusal
 from groundrod.tasks.mnist import MNISTData, files
 
-from harness import train
+from harness import finish, start, train
 
 # A folder with the four original archives. Without it, the tests pack the sample the same way.
 ORIGINALS = os.environ.get("MNIST_ARCHIVES")
@@ -118,6 +120,19 @@ def test_without_files_or_network_it_learns_the_sample_and_says_so():
     assert run.metrics["test/count"] == 1000
     assert run.metrics["test/acc"] > 0.93
     assert len(list(run.folder.glob("wandb/*/files/media/images/test/*.png"))) == 16
+    report = (run.folder / "report.html").read_text(encoding="utf-8")
+    assert "Confusion matrix" in report
+    assert report.count("taken for") > 5
+
+    Path("paper").mkdir()
+    images, labels = (array[:50] for array in files.read_sample()[2:])
+    for number, image in enumerate(images):
+        pen = ImageOps.invert(Image.fromarray(image).resize((280, 280), Image.Resampling.BICUBIC))
+        page = Image.new("L", (640, 480), 255)
+        page.paste(pen.filter(ImageFilter.MaxFilter(7)), (5 * number, 3 * number))
+        page.point(lambda value: 60 + 0.65 * value).save(f"paper/{number:02}.jpg")
+    rows = csv.DictReader(finish(start("predict", run.folder, "paper")).output.splitlines())
+    assert sum(int(row["class"]) == label for row, label in zip(rows, labels, strict=True)) >= 46
 
 
 @pytest.mark.skipif(not ORIGINALS, reason="set MNIST_ARCHIVES to the original archives' folder")

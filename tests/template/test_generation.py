@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -41,17 +42,21 @@ def contents(folder):
 
 def commit(folder):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Change"]):
         run("git", *command, cwd=folder)
 
 
-def test_path_git_url_zip_and_prompts_give_the_same_project():
+def copy_template():
     ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "data", "dist")
     for entry in ROOT.iterdir():
         if entry.name != "runs" and not ignored(ROOT, [entry.name]):
             Path("template").mkdir(exist_ok=True)
             copy = shutil.copytree if entry.is_dir() else shutil.copy
             copy(entry, Path("template", entry.name))
+
+
+def test_path_git_url_zip_and_prompts_give_the_same_project():
+    copy_template()
     archive = shutil.make_archive("template", "zip", base_dir="template")
     commit("template")
     projects = []
@@ -71,8 +76,9 @@ def test_path_git_url_zip_and_prompts_give_the_same_project():
 @pytest.mark.parametrize(
     ("examples", "package", "tasks"),
     [
-        ("all", "long" * 12, {"mnist"}),
-        ("mnist", "m", {"mnist"}),
+        ("all", "long" * 12, {"mnist", "image_folder", "a3c", "evolve"}),
+        ("mnist", "m", {"mnist", "image_folder"}),
+        ("a3c", "agents", {"a3c"}),
         ("none", "zz", {"starter"}),
     ],
 )
@@ -81,16 +87,21 @@ def test_project_holds_only_what_was_chosen_and_passes_ruff(examples, package, t
     project = Path("out/my-project")
     files = contents(project)
     assert {"README.md", "LICENSE", ".gitignore", ".github/workflows/ci.yml"} <= set(files)
-    assert {path.name for path in project.glob("src/*/tasks/*/") if path.is_dir()} == tasks
+    found = {path.stem for path in project.glob("src/*/tasks/[a-z]*")}
+    assert found == tasks | ({"pictures"} if "mnist" in tasks else set())
     for name, content in files.items():
         for trace in (b"groundrod", b"cookiecutter", b"# only:", b"<!--"):
             assert trace not in name.encode().lower()
             assert trace not in content.lower() or name.endswith((".npz", ".png")), name
-    for task in {"mnist", "starter"} - tasks:
-        assert not [name for name in files if task in name]
+    for task in {"mnist", "image_folder", "a3c", "evolve", "starter"} - tasks:
+        assert not [name for name in files if task in name and "scaffold" not in name]
         assert task.encode() not in files["README.md"].lower()
     dependencies = str(tomllib.loads(files["pyproject.toml"].decode())["project"]["dependencies"])
     assert ("torchvision" in dependencies) == ("mnist" in tasks)
+    assert ("gymnasium" in dependencies) == ("a3c" in tasks)
+    for page in project.rglob("*.md"):
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page} links to {link}"
     python("ruff", "check", ".", cwd=project)
     python("ruff", "format", "--check", ".", cwd=project)
 
@@ -162,3 +173,41 @@ def test_make_installs_once_and_not_at_all_into_the_users_python():
     second = dry_run("train", "STRATEGY=ddp", "DEVICES=2").stdout
     assert "install.py" not in second
     assert '-m my_project train "trainer.strategy=ddp" "trainer.devices=2"' in second
+
+
+def test_cruft_brings_a_runtime_fix_into_a_project_with_edited_tasks():
+    def append(path, line):
+        path.write_text(path.read_text(encoding="utf-8") + line, encoding="utf-8")
+
+    copy_template()
+    commit("template")
+    url = Path("template").absolute().as_uri()
+    python("cruft", "create", "--no-input", "--output-dir", "out", url)
+    project = Path("out/my-project")
+    append(project / "src/my_project/tasks/mnist/model.py", "# mine\n")
+    shutil.rmtree(project / "src/my_project/tasks/evolve")
+    commit(project)
+    expected = contents(project / "src")
+    append(Path("template/src/groundrod/runtime/errors.py"), "# groundrod's fix\n")
+    commit("template")
+    python("cruft", "update", "--skip-apply-ask", cwd=project)
+    expected["my_project/runtime/errors.py"] += b"# my_project's fix\n"
+    assert contents(project / "src") == expected
+    python("cruft", "check", cwd=project)
+
+
+@pytest.mark.skipif(not shutil.which("make") or os.name == "nt", reason="needs make and sh")
+@pytest.mark.timeout(600)
+def test_every_command_of_the_tutorial_works():
+    generate()
+    project = Path("out/my-project")
+    page = (project / "docs/tutorial.md").read_text(encoding="utf-8")
+    output = ""
+    for script in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
+        environment = os.environ | {"PYTHON": sys.executable, "PYTEST_ADDOPTS": ""}
+        output += run("sh", "-ec", script, cwd=project, env=environment).stdout
+    summary = json.loads((project / "runs/first/summary.json").read_text())
+    assert summary["metrics"]["test/acc"] > 0.95
+    assert summary["metrics"]["epoch"] == 4
+    assert "near.txt,inside," in output
+    assert (project / "runs/first/model.pt2").exists()

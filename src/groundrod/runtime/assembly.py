@@ -1,11 +1,12 @@
 """Turn a config and its plan into Trainers."""
 
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import Strategy, StrategyRegistry
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -15,12 +16,18 @@ from .config.targets import instantiate, rejected, trainer_arguments
 from .errors import Refusal
 from .parallel import guard
 from .parallel.hogwild.strategy import HogwildStrategy
+from .parallel.joining import PATIENCE
 from .parallel.ranks import RankSetup
 from .planning.plan import Plan
-from .runs.checkpoints import AtomicCheckpointIO, checkpoint_callbacks
+from .results.review import Review
+from .runs.checkpoints import AtomicCheckpointIO, BestCheckpoint, InitialWeights
+from .runs.finite import FiniteCheck
 from .runs.folder import RunFolder
+from .runs.keeping import Keeper
 from .runs.link import Opened
+from .runs.pulse import Phases
 from .runs.reporting import Progress, Reporter, ReportingTrainer, RunLogger
+from .runs.resuming import Resumer
 from .runs.throughput import Throughput
 
 
@@ -53,37 +60,52 @@ class TrainerBuilder:
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise rejected(self._config, "trainer", self._given, error) from None
 
-    def for_training(self, opened: Opened) -> Trainer:
+    def for_training(self, opened: Opened, initial_weights: Path | None) -> Trainer:
         arguments = self._recorded(self._arguments(parallel=True), opened)
+        callbacks, run = arguments["callbacks"], self._config.values["run"]
+        folder, resumer = RunFolder(opened.folder), Resumer(self._config.values)
+        callbacks += [FiniteCheck(), resumer]
+        if initial_weights and not opened.checkpoint:
+            callbacks.insert(0, InitialWeights(initial_weights))
         if not arguments.get("barebones"):
-            arguments["callbacks"].append(Throughput())
+            callbacks.append(Throughput())
             if arguments.get("enable_checkpointing") is not False:
-                run = self._config.values["run"]
-                arguments["callbacks"] += checkpoint_callbacks(RunFolder(opened.folder), run)
+                if run["monitor"]:
+                    callbacks.append(BestCheckpoint(folder, run["monitor"], run["mode"]))
+                callbacks.append(Keeper(folder, run["checkpoint_every"], resumer))
         return ReportingTrainer(**arguments)
 
     def for_testing(self, opened: Opened) -> Trainer:
-        return ReportingTrainer(**self._recorded(self._arguments(parallel=False), opened))
+        arguments = self._recorded(self._arguments(parallel=False), opened)
+        arguments["callbacks"].append(Review())
+        return ReportingTrainer(**arguments)
+
+    def for_review(self, folder: RunFolder) -> Trainer:
+        arguments = self._unrecorded(folder)
+        arguments["callbacks"] += [Phases(), Review()]
+        return ReportingTrainer(**arguments)
 
     def for_evaluation(self, folder: RunFolder) -> Trainer:
-        """Outside a run: nothing is logged or saved."""
-        arguments = self._arguments(parallel=False)
-        arguments["callbacks"] = [
-            RankSetup(self._plan, self._config.values["run"]["seed"]),
-            *(each for each in self._callbacks if not isinstance(each, ProgressBar)),
-        ]
-        arguments |= {
+        """Outside a run."""
+        return Trainer(**self._unrecorded(folder))
+
+    def _unrecorded(self, folder: RunFolder) -> dict[str, Any]:
+        callbacks = [each for each in self._callbacks if not isinstance(each, ProgressBar)]
+        return self._arguments(parallel=False) | {
+            "callbacks": [RankSetup(self._plan, self._config.values["run"]), *callbacks],
             "logger": False,
             "enable_progress_bar": False,
             "default_root_dir": folder.path,
         }
-        return Trainer(**arguments)
 
     def _arguments(self, parallel: bool) -> dict[str, Any]:
         plan = self._plan
         plugins = _listed(self._given.get("plugins"))
         # With its own environment, Lightning doesn't hand the launch to a SLURM job around us.
-        ours = {ClusterEnvironment: LightningEnvironment(), CheckpointIO: AtomicCheckpointIO()}
+        cluster = (
+            TorchElasticEnvironment() if parallel and plan.external else LightningEnvironment()
+        )
+        ours = {ClusterEnvironment: cluster, CheckpointIO: AtomicCheckpointIO()}
         for kind, plugin in ours.items():
             if not any(isinstance(given, kind) for given in plugins):
                 plugins.append(plugin)
@@ -95,6 +117,7 @@ class TrainerBuilder:
         return self._given | {
             "accelerator": accelerator,
             "devices": devices,
+            "num_nodes": plan.num_nodes if parallel else 1,
             "strategy": self._strategy() if parallel else "auto",
             "plugins": plugins,
             "callbacks": list(self._callbacks),
@@ -111,14 +134,17 @@ class TrainerBuilder:
                 "fork" if self._plan.start_method == "fork" else "spawn",
             )
         entry = StrategyRegistry[self._plan.strategy]
-        options = entry["init_params"] | {"process_group_backend": self._plan.backend}
+        options = entry["init_params"] | {
+            "process_group_backend": self._plan.backend,
+            "timeout": PATIENCE,
+        }
         strategy: Strategy = entry["strategy"](**options)
         return strategy
 
     def _recorded(self, arguments: dict[str, Any], opened: Opened) -> dict[str, Any]:
         """Add what ties a Trainer to the supervisor."""
         callbacks: list[Callback] = arguments["callbacks"]
-        callbacks[:0] = [RankSetup(self._plan, self._config.values["run"]["seed"]), Reporter()]
+        callbacks[:0] = [RankSetup(self._plan, self._config.values["run"]), Phases(), Reporter()]
         arguments["default_root_dir"] = arguments.get("default_root_dir") or opened.folder
         if arguments.get("barebones"):
             return arguments

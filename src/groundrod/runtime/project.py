@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 PACKAGE = __name__.partition(".")[0]
+LINK_VARIABLE = f"{PACKAGE.upper()}_LINK"  # how a run's processes reach its supervisor
+FOLDER_NOTE_VARIABLE = f"{PACKAGE.upper()}_FOLDER_NOTE"  # a file in which it names its folder
 
 _SOURCE = Path(__file__).resolve().parent.parent
 # A wheel carries the configs inside the package; a checkout has them beside src/.
@@ -19,6 +21,14 @@ def short_path(path: Path | str) -> str:
     """`path`, relative to the working folder when it lies inside."""
     path = Path(path)
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def forget_folder(folder: Path) -> None:
+    """Import nothing from `folder`, here or in child processes: it may be a stranger's."""
+    inside = [entry for entry in sys.path if Path(entry).resolve().is_relative_to(folder.resolve())]
+    sys.path[:] = [entry for entry in sys.path if entry not in inside]
+    if Path.cwd().is_relative_to(folder.resolve()):
+        os.environ["PYTHONSAFEPATH"] = "1"
 
 
 def python_module(module: str) -> list[str]:

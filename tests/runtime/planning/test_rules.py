@@ -45,7 +45,7 @@ def requests(draw):
         accelerator=draw(st.sampled_from(["auto", "auto", "cpu", "gpu", "cuda", "mps"])),
         devices=len(ids) if ids else draw(st.none() | st.integers(1, 9)),
         gpu_ids=tuple(ids) if ids else None,
-        num_nodes=draw(st.sampled_from([1, 1, 1, 1, 2])),
+        num_nodes=draw(st.sampled_from([None, 1])),
         num_workers=draw(st.none() | st.integers(0, 9)),
         threads=draw(st.none() | st.integers(1, 9)),
         in_memory=draw(st.booleans()),
@@ -185,7 +185,7 @@ def test_unusable_gpu_gets_the_install_command():
 
 
 def test_plan_command_imagines_a_machine(capsys):
-    assert main(["plan", "starter", "--os", "macos", "--gpus", "1", "--json", "run.threads=3"]) == 0
+    assert main(["plan", "mnist", "--os", "macos", "--gpus", "1", "--json", "run.threads=3"]) == 0
     plan = json.loads(capsys.readouterr().out)
     assert (plan["accelerator"], plan["threads"]) == ("mps", 3)
     assert main(["plan", "trainer.strategy=ddp_fork", "--os", "windows"]) == 2
@@ -194,6 +194,7 @@ def test_plan_command_imagines_a_machine(capsys):
 
 def test_planner_and_supervisor_import_no_torch():
     modules = ["cli", "runtime.planning.rules", "runtime.runs.supervisor", "runtime.runs.tracking"]
+    modules += ["runtime.results.listing", "runtime.sweeps.running"]
     code = "".join(f"import groundrod.{name};" for name in modules)
     code += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60).strip() == b"False"

@@ -6,17 +6,18 @@ from pathlib import Path
 import pytest
 
 from groundrod.runtime import Refusal
-from groundrod.runtime.runs.folder import MetricsFile, RunFolder, replacing
+from groundrod.runtime.runs.folder import RunFolder, replacing
+from groundrod.runtime.runs.metrics import MetricsFile
 from groundrod.runtime.runs.screen import Position, Screen
 
 
 def test_launches_never_share_a_folder():
-    assert len({RunFolder.create(None, "x").path for _ in range(3)}) == 3
-    RunFolder.create("mine", "x")
+    held = [RunFolder.create(name, "x") for name in (None, None, None, "mine")]
+    assert len({folder.path for folder in held}) == 4
     with pytest.raises(Refusal, match="already holds a run"):
         RunFolder.create("mine", "x")
     with pytest.raises(Refusal, match="can't make the run folder"):
-        RunFolder.create("mine/train.log/below", "x")
+        RunFolder.create("mine/.lock/below", "x")
 
 
 def test_failed_write_leaves_the_old_file(tmp_path):
@@ -33,6 +34,7 @@ def test_failed_write_leaves_the_old_file(tmp_path):
 
 def test_metrics_gain_columns_and_names_stay_text():
     metrics = MetricsFile(RunFolder.create("run", "x"))
+    metrics.truncate(0)
     metrics.append(1, {"loss": -0.5})
     metrics.append(2, {'=a,"b"': 1.0})
     assert list(csv.reader(Path("run/metrics.csv").read_text().splitlines())) == [
@@ -40,6 +42,15 @@ def test_metrics_gain_columns_and_names_stay_text():
         ["1", "", "-0.5", ""],
         ["2", "", "", "1.0"],
     ]
+    with Path("run/metrics.csv").open("a") as file:
+        file.write("3,,0.")  # cut short by a kill
+    assert MetricsFile(RunFolder(Path("run"))).truncate(5) == (2, {"loss": -0.5, '=a,"b"': 1.0})
+
+
+def test_newer_format_is_refused():
+    RunFolder.create("run", "x").write("summary.json", '{"format_version": 2, "metrics": []}')
+    with pytest.raises(Refusal, match="newer format_version"):
+        RunFolder.find("run")
 
 
 def test_summary_is_strict_json():

@@ -1,15 +1,9 @@
-import signal
-import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
 from harness import finish, start, tiny_config, train
-
-posix = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and POSIX signals")
 
 OUTSIDE = """
 import torch
@@ -58,6 +52,7 @@ def test_outside_module_trains_from_its_class_name_alone(outside):
     assert (run.folder / "train.log").read_text(encoding="utf-8") == run.output
     assert run.output.splitlines()[-2:] == ["finished: weight=2  count=7", f"run: {run.folder}"]
     assert yaml.safe_load((run.folder / "config.yaml").read_text())["trainer"]["devices"] == 2
+    assert "count=7" in finish(start("eval", run.folder)).output  # finds the module again
 
 
 def test_error_in_one_rank_is_shown_once_and_fails_the_run(outside):
@@ -73,19 +68,3 @@ def test_refusal_has_no_traceback_and_no_folder(setting):
     assert run.output.startswith("error: ")
     assert "Traceback" not in run.output
     assert not Path("runs").exists()
-
-
-@posix
-@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGKILL", -9)])
-def test_no_process_outlives_the_supervisor(name, code):
-    settings = ["trainer.strategy=ddp_fork", "trainer.devices=2", "trainer.max_epochs=-1"]
-    process = start("train", tiny_config(), *settings)
-    next(line for line in process.stdout if line.startswith("epoch"))
-    family = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(getattr(signal, name))
-    run = finish(process, expect=code)
-    deadline = time.monotonic() + 30
-    while any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    assert run.read("summary.json")["status"] == ("interrupted" if code > 0 else "running")

@@ -11,8 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import yaml
 
-from harness import finish, start, tiny_config, train
+from harness import TESTS, Run, finish, start, tiny_config, train
+from warm import offline_records
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 
@@ -35,6 +37,19 @@ class StandIn(ThreadingHTTPServer):
             project = {"id": "p", "name": first["project"], "entity": {"id": "e", "name": "team"}}
             bucket = {"id": "b", "name": first["name"], "displayName": "run", "project": project}
             return {"upsertBucket": {"bucket": bucket, "inserted": len(self.runs) == 1}}
+        if "upsertSweep" in query:
+            project = {"id": "p", "name": "sweeps", "entity": {"id": "e", "name": "team"}}
+            self.sweep = variables["config"]
+            sweep = {"name": "abc", "project": project}
+            return {"upsertSweep": {"sweep": sweep, "configValidationWarnings": []}}
+        if "createAgent" in query:
+            return {"createAgent": {"agent": {"id": "agent"}}}
+        if "agentHeartbeat" in query:
+            commands, self.commands = self.commands, []
+            return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
+        if "sweep(" in query:
+            sweep = {"id": "s", "name": "abc", "config": self.sweep, "state": "RUNNING"}
+            return {"project": {"sweep": sweep | {"runs": {"edges": []}}}}
         if "createRunFiles" in query:
             return {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": []}}
         return {"viewer": {"id": "v", "entity": "team", "username": "me"}, "serverInfo": {}}
@@ -65,16 +80,6 @@ def server():
     stand_in.vanish()
 
 
-def offline_records(run):
-    (path,) = run.folder.glob("wandb/offline-run-*/*.wandb")
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
-    records = {}
-    for line in subprocess.check_output(command, timeout=60).splitlines():
-        record = json.loads(line)
-        records.setdefault(record["type"], []).append(record[record["type"]])
-    return records
-
-
 def assert_no_key_in(folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     assert files
@@ -85,7 +90,7 @@ def test_without_a_login_the_offline_run_holds_everything():
     run = train(tiny_config(), "wandb.log_model=true", "wandb.tags=[a, 010]", "wandb.group=g")
     assert "not logged in" in run.output
     assert Path(run.output.partition("wandb sync ")[2].splitlines()[0]).is_dir()
-    records = offline_records(run)
+    records = offline_records(*run.folder.glob("wandb/offline-run-*"))
     started = records["run"][0]
     assert (started["tags"], started["run_group"]) == (["a", "010"], "g")
     assert "tiny.Line" in str(started["config"])
@@ -139,3 +144,18 @@ def test_a_silent_server_means_offline():
 def test_explicit_online_is_refused_rather_than_swapped():
     assert "not logged in" in train(tiny_config(), "wandb.mode=online", expect=2).output
     assert not Path("runs").exists()
+
+
+def test_sweep_file_works_with_wandbs_own_agent(server):
+    sweep = yaml.safe_load((TESTS.parent / "sweeps/mnist.yaml").read_text())
+    sweep["command"][sweep["command"].index("mnist")] = tiny_config()
+    Path("sweep.yaml").write_text(yaml.safe_dump(sweep))
+    chosen = {"model.lr": {"value": 0.05}, "trainer.max_epochs": {"value": 1}}
+    server.commands = [{"type": "run", "run_id": "trial1", "program": "", "args": chosen}]
+    os.environ.update(PYTHONPATH=str(TESTS), WANDB_PROJECT="sweeps", WANDB_ENTITY="team")
+    for words in (["sweep", "sweep.yaml"], ["agent", "--count=1", "team/sweeps/abc"]):
+        subprocess.run([sys.executable, "-m", "wandb", *words], check=True, timeout=200)
+    assert (server.runs[0]["name"], server.runs[0]["sweep"]) == ("trial1", "abc")
+    assert "lr: 0.05" in (Run("").folder / "config.yaml").read_text()
+    assert "val/loss" in str(server.streamed)
+    assert (server.streamed[-1]["complete"], server.streamed[-1]["exitcode"]) == (True, 0)

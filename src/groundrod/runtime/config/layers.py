@@ -33,6 +33,7 @@ class Config:
     path: Path
     arguments: list[str]  # the command as typed, for messages that suggest another
     stored: bool = False  # read from a run folder
+    beside: Path | None = None  # the folder of the experiment file, where modules may lie
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, Origin] = field(default_factory=dict)
 
@@ -59,13 +60,14 @@ class Config:
 def load(arguments: Sequence[str]) -> Config:
     """`arguments` is `[CONFIG] [key=value ...]`."""
     name, overrides = split_name(arguments)
-    return _merge(Config(find(name), ["train", *arguments]), overrides)
+    path = find(name)
+    return _merge(Config(path, ["train", *arguments], beside=path.parent), overrides)
 
 
-def load_stored(command: str, run: Path, overrides: Sequence[str]) -> Config:
+def load_stored(command: str, run: Path, beside: Path | None, overrides: Sequence[str]) -> Config:
     """A run's own settings. They are data: nothing in them is interpolated."""
     arguments = [command, short_path(run), *overrides]
-    return _merge(Config(run / "config.yaml", arguments, stored=True), overrides)
+    return _merge(Config(run / "config.yaml", arguments, True, beside), overrides)
 
 
 def split_name(arguments: Sequence[str]) -> tuple[str | None, Sequence[str]]:
@@ -95,7 +97,8 @@ def _merge(config: Config, overrides: Sequence[str]) -> Config:
                 if value is not None:
                     merged = cast(DictConfig, OmegaConf.merge(merged, {section: value}))
         for variable, key in _WANDB_VARIABLES.items():
-            if text := os.environ.get(variable):
+            # A stored run keeps its name and place in W&B.
+            if (text := os.environ.get(variable)) and (key == "wandb.mode" or not config.stored):
                 _override(config, merged, key, text, variable)
         for override in overrides:
             _override(config, merged, *_split(override), "command line")

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from ..errors import Refusal
 from .layers import Config, load
@@ -21,6 +22,13 @@ class RunSettings:
     monitor: Text | None
     mode: Literal["min", "max"]
     threads: Literal["auto"] | PositiveInt
+    compile: Literal["default", "reduce-overhead", "max-autotune"] | bool
+    cpus: Literal["auto"] | PositiveInt
+    tensorboard: bool
+    resume: Literal["never", "auto"]
+    init_from: Text | None
+    checkpoint_every: PositiveFloat | None
+    stall_timeout: PositiveFloat | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,10 @@ def checked(config: Config) -> Config:
         signature.check_names(config, key, given)
         for name, value in given.items():
             given[name] = check_value(config, f"{key}.{name}", signature.types[name], value)
+    if config.values["run"]["tensorboard"] and not find_spec("tensorboardX"):
+        raise Refusal(
+            "run.tensorboard needs a package that is missing.", "pip install tensorboardX"
+        )
     if (secret := os.environ.get("WANDB_API_KEY")) and secret in str(config.values):
         raise Refusal("the config holds your W&B API key, and would be saved in the run folder.")
     return config

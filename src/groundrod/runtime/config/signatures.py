@@ -86,7 +86,9 @@ def check_value(config: Config, key: str, annotation: Any, value: Any) -> Any:
     typed = config.as_typed(key, value)
     readings = [value] if value is None and typed != "" else [value, typed]
     if isinstance(typed, str):
-        readings.append(typed.strip().lower())
+        readings.append(
+            None if typed == "None" else typed.strip().lower()
+        )  # as W&B's agent says it
     errors = []
     for reading in readings:
         try:

@@ -19,6 +19,7 @@ from torch.utils.data import Dataset, Sampler
 
 from ..errors import Refusal, suggest
 from ..planning.plan import OWN_STRATEGIES
+from ..project import forget_folder
 from .layers import Config
 from .signatures import Signature, check_value, convert, section
 
@@ -57,10 +58,9 @@ _TRAINER_TYPES: dict[str, Any] = {
 def check_targets(config: Config) -> None:
     """Import the named classes and check their arguments. Normalises `config` in place."""
     # A module may lie in the working folder or beside its config, but never in a run folder.
-    sys.path += [folder for folder in ("", str(config.path.parent)) if folder not in sys.path]
+    sys.path += [folder for folder in ("", str(config.beside or "")) if folder not in sys.path]
     if config.stored:
-        run = config.path.parent.resolve()
-        sys.path[:] = [entry for entry in sys.path if not Path(entry).resolve().is_relative_to(run)]
+        forget_folder(config.path.parent)
     values = config.values
     _check_node(config, "model", values["model"], LightningModule)
     if values["data"]:
@@ -110,13 +110,15 @@ def import_class(config: Config, key: str, path: Any) -> type[Any]:
         f"{label}: {module_name} has no main guard, so it starts training when it is imported.",
         'indenting that code under `if __name__ == "__main__":`',
     )
+    if config.stored and _lies_in(module_name, config.path.parent.resolve()):
+        raise Refusal(f"{label}: {module_name} lies in the run folder, which is never imported.")
     try:
         with patch.object(Trainer, "fit", side_effect=unguarded):
             module = import_module(module_name)
     except (ImportError, SyntaxError) as error:
         raise Refusal(
             f"{label}: can't import {module_name}: {error}. Modules are looked for in the "
-            "environment and the working folder, and by `train` beside the config too."
+            "environment and the working folder, and beside the config."
         ) from None
     if not hasattr(module, name):
         classes = [known for known, value in vars(module).items() if isinstance(value, type)]
@@ -125,6 +127,12 @@ def import_class(config: Config, key: str, path: Any) -> type[Any]:
     if not isinstance(target, type):
         raise Refusal(f"{label}: {path} is not a class.")
     return target
+
+
+def _lies_in(module: str, folder: Path) -> bool:
+    """Such as runs.theirs.model, which the working folder would offer."""
+    roots = (Path(entry, *module.split(".")).resolve() for entry in sys.path)
+    return any(root.is_relative_to(folder) for root in roots)
 
 
 def _trainer_signature() -> Signature:

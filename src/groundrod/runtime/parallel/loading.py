@@ -54,6 +54,8 @@ def loader(
         result = DataLoader(dataset, batch_size, shuffle=shuffle, **settings)
     else:
         shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
+        # Starting a pass draws a number, which must not shift the stream that dropout uses.
+        settings.setdefault("generator", torch.Generator().manual_seed(torch.initial_seed()))
         result = DataLoader(dataset, batch_size, sampler=shard, **settings)
         if batch_size:
             # The constructor takes a sampler or a batch sampler, but both are needed: Lightning
@@ -82,6 +84,7 @@ class Shard(DistributedSampler[int]):
     ) -> None:
         seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))  # set by seed_everything
         super().__init__(dataset, ranks, rank, shuffle, seed)
+        self.skip = 0  # batches to leave out of the next pass
         self.size = len(cast(Sized, dataset))
         if drop_last:
             self.batches = self.size // ranks // batch_size
@@ -91,13 +94,47 @@ class Shard(DistributedSampler[int]):
             self.num_samples = max(len(range(rank, self.size, ranks)), self.batches)
 
     def __iter__(self) -> Iterator[int]:
+        return self.hand_out(self.indices(), _SeededIndex)
+
+    def indices(self) -> list[int]:
         if self.shuffle:
             generator = torch.Generator().manual_seed(self.seed * 1_000_003 + self.epoch)
             order = torch.randperm(self.size, generator=generator)
         else:
             order = torch.arange(self.size)
         positions = self.rank + self.num_replicas * torch.arange(self.num_samples)
-        return iter(order[positions % max(self.size, 1)].tolist())
+        return list(order[positions % max(self.size, 1)].tolist())
+
+    def hand_out(self, batches: list[Any], kind: type[Any]) -> Iterator[Any]:
+        first, self.skip = self.skip % max(len(batches), 1), 0
+        for number in range(first, len(batches)):
+            batch = kind(batches[number])
+            batch.identity = self.seed, self.size, self.epoch, self.rank, number
+            yield batch
+
+
+class _Seeded:
+    """A worker unpickles a batch's indices just before it loads them, and is seeded then. So its
+    random numbers depend on the batch alone, not on the worker or on where the run was resumed."""
+
+    identity: tuple[int, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.identity, list(self) if isinstance(self, list) else int(self))  # type: ignore[call-overload]
+
+
+class _SeededIndex(_Seeded, int):
+    pass
+
+
+class _SeededIndices(_Seeded, list[int]):
+    pass
+
+
+def _arrive(identity: tuple[int, ...], indices: object) -> object:
+    if torch.utils.data.get_worker_info():
+        seed_stream(*identity)
+    return indices
 
 
 class _Batches(torch.utils.data.BatchSampler):
@@ -105,12 +142,15 @@ class _Batches(torch.utils.data.BatchSampler):
         return self.sampler.batches if isinstance(self.sampler, Shard) else super().__len__()
 
     def __iter__(self) -> Iterator[list[int]]:
-        indices, size = list(self.sampler), self.batch_size
+        if not isinstance(shard := self.sampler, Shard):  # Lightning has replaced it
+            yield from super().__iter__()
+            return
+        indices, size = shard.indices(), self.batch_size
         starts = list(range(0, len(indices), size))
         if len(starts) < len(self):  # another rank has a batch more, so split the last one
             starts.append(len(indices) - size // 2)
-        for start, end in zip(starts, [*starts[1:], None], strict=False):
-            yield indices[start:end]
+        bounds = zip(starts, [*starts[1:], None], strict=False)
+        yield from shard.hand_out([indices[start:end] for start, end in bounds], _SeededIndices)
 
 
 class _WholeBatches(TensorDataset):

@@ -2,7 +2,10 @@
 
 import logging
 import multiprocessing
+import os
 import random
+import signal
+import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,11 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from torch.utils.data import DistributedSampler
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
 from ..planning.plan import Plan
+from ..runs.pulse import ignore_terminal
 from . import guard
 
+_WORKER_GRACE_SECONDS = 12
 # Lightning's advice on things that the plan has settled, and its advertisements.
 _SETTLED = (
     ".*does not have many workers",
@@ -59,10 +65,10 @@ def seed_stream(*identity: int) -> None:
 
 
 class RankSetup(Callback):
-    def __init__(self, plan: Plan, seed: int) -> None:
+    def __init__(self, plan: Plan, run: dict[str, Any]) -> None:
         self._plan = plan
-        self._seed = seed
-        self._first_epoch = 0
+        self._seed = run["seed"]
+        self._compile = run["compile"]
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -75,16 +81,21 @@ class RankSetup(Callback):
         strategy = trainer.strategy
         vars(strategy)["process_dataloader"] = partial(self._admit, strategy.process_dataloader)
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self._first_epoch = checkpoint["epoch"] + 1
-
     def _admit(self, process: Callable[[object], object], loader: object) -> object:
         guard.check_loader(loader)
-        if isinstance(sampler := getattr(loader, "sampler", None), DistributedSampler):
-            sampler.set_epoch(self._first_epoch)  # workers fetch before Lightning sets it
+        if isinstance(loader, DataLoader) and loader.num_workers:
+            loader.worker_init_fn = partial(_outlast_sigterm, loader.worker_init_fn)
         return process(loader)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        wrapper = trainer.strategy.model
+        many_cpus = trainer.world_size > 2 and self._plan.accelerator == "cpu"
+        if many_cpus and isinstance(wrapper, DistributedDataParallel):
+            wrapper.register_comm_hook(None, _average_in_double)
+        if self._compile:
+            # Not the module's wrapper, which would change the keys of its checkpoints.
+            mode = None if self._compile is True else self._compile
+            vars(pl_module)["training_step"] = torch.compile(pl_module.training_step, mode=mode)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # The weights and loaders exist, so from here dropout and exploration may differ by rank.
@@ -93,6 +104,37 @@ class RankSetup(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # By epoch, so that a resumed run goes on with new numbers instead of the first ones again.
         seed_stream(self._seed, trainer.global_rank, trainer.current_epoch + 1)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        seed_stream(self._seed)  # so that `eval` repeats the run's own test
+
+
+def _outlast_sigterm(init: Callable[[int], None] | None, worker: int) -> None:
+    """A scheduler sends SIGTERM to every process. The rank needs its workers until it has saved."""
+
+    def exit_later(number: int, frame: object) -> None:
+        timer = threading.Timer(_WORKER_GRACE_SECONDS, os._exit, [128 + number])
+        timer.daemon = True
+        timer.start()
+
+    ignore_terminal()
+    signal.signal(signal.SIGTERM, exit_later)
+    if init:
+        init(worker)
+
+
+def _average_in_double(
+    state: object, bucket: torch.distributed.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    """DDP regroups gradients after its first step, which changes the order of a sum of three or
+    more. In double precision that doesn't show, so a resumed run's first step is like any other."""
+    dtype, ranks = bucket.buffer().dtype, torch.distributed.get_world_size()
+    wide = bucket.buffer().to(torch.promote_types(dtype, torch.float64))
+    summed = torch.distributed.all_reduce(wide, async_op=True).get_future()
+    average: torch.futures.Future[torch.Tensor] = summed.then(
+        lambda done: (done.value()[0] / ranks).to(dtype)
+    )
+    return average
 
 
 def _quieten() -> None:

@@ -2,17 +2,16 @@
 
 import json
 import os
-import platform
 import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..project import PACKAGE, python_module
+from ..runs.provenance import versions
 from .children import PROBES, Outcome, run_together
 from .facts import GB, Facts, this_system, usable_cpus
 from .links import EXPLANATION, try_link
@@ -108,13 +107,13 @@ def diagnose(seconds: float = SECONDS, probes: Sequence[str] = PROBES) -> Diagno
         begin("wandb", probe, "wandb")
 
         if not (found := pending["torch"].result()).problem:
-            facts = Facts(**json.loads(found.answer))
+            facts = Facts(**json.loads(found.answer) | {"cluster": None})
             del pending["torch"]
         gpus = [f"cuda:{index}" for index in range(facts.gpus)]
         for gpu in ["mps"] if gpus and facts.os == "macos" else gpus:
             begin(gpu, probe, "compute", gpu)
         if len(gpus) > 1:
-            on_gpus = make_plan(replace(facts, launcher=None), Request(devices=len(gpus)))
+            on_gpus = make_plan(facts, Request(devices=len(gpus)))
             begin("gpu link", link, on_gpus.backend, gpus, on_gpus.environment)
         if facts.unusable_gpu:
             request = Request(python=tuple(python_module(PACKAGE)[:1]))
@@ -124,23 +123,13 @@ def diagnose(seconds: float = SECONDS, probes: Sequence[str] = PROBES) -> Diagno
 
     checks = [_check(name, future.result()) for name, future in pending.items()]
     known = asdict(facts) if "torch" not in pending else {"os": facts.os, "cpus": facts.cpus}
-    return Diagnosis(known | _versions(), checks + extra)
+    return Diagnosis(known | versions(), checks + extra)
 
 
 def _check(name: str, outcome: Outcome) -> Check:
     if outcome.problem is None:
         return Check(name, "ok", _shareable(outcome.answer))
     return Check(name, "failed", _shareable(outcome.problem), _FIXES.get(name, _GPU_FIX))
-
-
-def _versions() -> dict[str, str]:
-    found = {"platform": platform.platform(), "python": platform.python_version()}
-    for name in ("torch", "torchvision", "lightning", "wandb"):
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            found[name] = "not installed"
-    return found
 
 
 def _shareable(text: str) -> str:

@@ -13,6 +13,8 @@ from typing import Literal
 
 import psutil
 
+from .cluster import Cluster, find_cluster
+
 System = Literal["linux", "macos", "windows", "wsl"]
 GB = 2**30
 
@@ -28,7 +30,7 @@ class Facts:
     driver_cuda: int | None = None  # the newest major CUDA version that the driver runs
     notebook: bool = False
     accelerator_touched: bool = False
-    launcher: str | None = None  # what started this process as one of several
+    cluster: Cluster | None = None
     omp_threads: int | None = None  # the user's OMP_NUM_THREADS
 
 
@@ -56,7 +58,7 @@ def gather() -> Facts:
         driver_cuda=driver,
         notebook=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
         accelerator_touched=torch.cuda.is_initialized(),
-        launcher=_launcher(),
+        cluster=find_cluster(),
         omp_threads=int(threads) or None if threads.isdecimal() else None,
     )
 
@@ -133,9 +135,3 @@ def diagnose_gpu(
         return "cpu_build"
     # 13 stands for "13 or newer": nothing is known here about later drivers.
     return "old_driver" if driver < min(13, int(torch_cuda.partition(".")[0])) else None
-
-
-def _launcher() -> str | None:
-    if "LOCAL_RANK" in os.environ:
-        return "torchrun (LOCAL_RANK is set)"
-    return "srun" if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1" else None

@@ -52,6 +52,8 @@ def with_working_link(
 ) -> Plan:
     if plan.accelerator != "cuda" or plan.devices < 2 or plan.strategy == "hogwild":
         return plan
+    if plan.external:  # every rank would run the trial, on the same GPUs at once
+        return plan
     devices = [f"cuda:{index}" for index in plan.gpu_ids or range(plan.devices)]
     rungs = [rung for rung in _LADDER if plan.backend == "nccl" or rung == "gloo"]
     if not plan.strategy.startswith("ddp"):

@@ -20,7 +20,7 @@ class Request:
     accelerator: str = "auto"
     devices: int | None = None
     gpu_ids: tuple[int, ...] | None = None
-    num_nodes: int = 1
+    num_nodes: int | None = None
     num_workers: int | None = None
     threads: int | None = None
     in_memory: bool = False
@@ -42,7 +42,7 @@ class Request:
             accelerator=trainer.get("accelerator", "auto"),
             devices=len(gpu_ids) if gpu_ids else _count(devices),
             gpu_ids=gpu_ids,
-            num_nodes=trainer.get("num_nodes", 1),
+            num_nodes=trainer.get("num_nodes"),
             num_workers=_count((values["data"] or {}).get("num_workers")),
             threads=_count(values["run"]["threads"]),
             in_memory=in_memory,
@@ -69,9 +69,10 @@ def _count(value: object) -> int | None:
 class Plan:
     strategy: str
     accelerator: str
-    devices: int  # processes
+    devices: int  # processes per node
+    num_nodes: int
     gpu_ids: list[int] | None
-    start_method: str | None  # of the ranks: popen (the command is run again), spawn or fork
+    start_method: str | None  # of the ranks: popen, spawn, fork, torchrun or srun
     backend: str | None
     threads: int  # per process
     num_workers: int  # per process
@@ -83,6 +84,11 @@ class Plan:
     environment: dict[str, str]
     reasons: dict[str, str]
     warnings: list[str]
+
+    @property
+    def external(self) -> bool:
+        """Whether the ranks were started by something else than Lightning."""
+        return self.start_method in ("torchrun", "srun")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -99,6 +105,7 @@ class Plan:
 
     def describe(self) -> str:
         shown = ["accelerator", "strategy", "devices"]
+        shown += ["num_nodes"] if self.num_nodes > 1 else []
         shown += ["start_method", "backend"] if self.start_method else []
         shown += ["replica_device"] if self.replica_device else []
         shown += ["threads", "num_workers"]

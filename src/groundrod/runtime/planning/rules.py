@@ -7,10 +7,12 @@ from ..errors import Refusal
 from ..project import shell_line
 from .budget import budget
 from .facts import Facts
+from .launchers import follow_launcher
 from .plan import Plan, Request
 
 _SINGLE = ("single", "single_device")
 _CUDA_ONLY = ("fsdp", "deepspeed")
+_OWN_LAUNCH = ("ddp_spawn", "ddp_fork", "ddp_notebook")
 Choice = tuple[Any, str]  # a decision and its reason
 
 
@@ -23,11 +25,7 @@ class _Impossible(Exception):
 
 
 def make_plan(facts: Facts, request: Request) -> Plan:
-    if facts.launcher:
-        raise Refusal(
-            f"this process was started by {facts.launcher}, but a run starts its own processes.",
-            f"{request.command()}  (once, without the launcher)",
-        )
+    request = follow_launcher(facts.cluster, request)
     try:
         return _plan(facts, request)
     except _Impossible as error:
@@ -56,6 +54,8 @@ def _obstacle(facts: Facts, request: Request, changes: dict[str, Any]) -> _Impos
 def _plan(facts: Facts, request: Request) -> Plan:
     choices = _choose(facts, request)
     accelerator, devices = choices["accelerator"][0], choices["devices"][0]
+    if _external(facts) == "srun" and facts.cluster and facts.cluster.cpus_per_task:
+        facts = replace(facts, cpus=facts.cluster.cpus_per_task * devices)  # each sees only its own
     loading, warnings = budget(facts, request, accelerator, devices, _fork_obstacle(facts))
     choices |= loading
     decided = {name: value for name, (value, _) in choices.items()}
@@ -86,6 +86,7 @@ def _choose(facts: Facts, request: Request) -> dict[str, Choice]:
         "accelerator": accelerator,
         "strategy": strategy,
         "devices": devices,
+        "num_nodes": (request.num_nodes or 1, "as launched"),
         "start_method": _start_method(facts, strategy[0], devices[0]),
         "backend": _backend(facts, strategy[0], accelerator[0]),
         "shared_memory_device": (None, "no weights are shared"),
@@ -129,6 +130,10 @@ def _hogwild(facts: Facts, request: Request, accelerator: str) -> dict[str, Choi
     }
 
 
+def _external(facts: Facts) -> str | None:
+    return facts.cluster.launcher if facts.cluster and facts.cluster.starts_ranks else None
+
+
 def _check_request(facts: Facts, request: Request) -> None:
     name = request.strategy
     if name == "dp":
@@ -142,10 +147,13 @@ def _check_request(facts: Facts, request: Request) -> None:
         raise _Impossible(
             f"strategy {name} runs on none of CPU, CUDA and MPS.", {"strategy": "auto"}
         )
-    if request.num_nodes > 1 and name == "hogwild":
+    if (request.num_nodes or 1) > 1 and name == "hogwild":
         raise _Impossible("hogwild shares memory, which several machines can't.", {"num_nodes": 1})
-    if request.num_nodes > 1:
-        raise _Impossible("a run uses one machine, so num_nodes must be 1.", {"num_nodes": 1})
+    if _external(facts) and name.startswith((*_SINGLE, "hogwild", *_OWN_LAUNCH)):
+        raise _Impossible(
+            f"the launcher has started the ranks already, which strategy {name} can't use.",
+            {"strategy": "ddp"},
+        )
     if name in _SINGLE and (request.devices or 1) > 1:
         raise _Impossible(
             f"strategy {name} is one process, but devices is {request.devices}.",
@@ -223,7 +231,7 @@ def _devices(facts: Facts, request: Request, accelerator: str) -> Choice:
 def _strategy(facts: Facts, request: Request, devices: int) -> Choice:
     if request.strategy != "auto":
         return request.strategy, "as requested"
-    if devices == 1:
+    if devices == 1 and not _external(facts):
         return "single", "one device"
     if facts.notebook:
         return "ddp_notebook", "several devices, and a notebook can only fork"
@@ -243,6 +251,8 @@ def _fork_obstacle(facts: Facts) -> str | None:
 def _start_method(facts: Facts, strategy: str, devices: int) -> Choice:
     if strategy in (*_SINGLE, "hogwild"):  # hogwild's is chosen with its other settings
         return None, "one process"
+    if launcher := _external(facts):
+        return launcher, "it has started the ranks"
     alone = {"strategy": "single", "devices": 1}
     if strategy.startswith(("ddp_fork", "ddp_notebook")):
         if obstacle := _fork_obstacle(facts):
@@ -271,12 +281,13 @@ def _environment(facts: Facts, decided: dict[str, Any]) -> dict[str, str]:
     environment = {"OMP_NUM_THREADS": str(decided["threads"])}
     if decided["accelerator"] == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = "-1"  # an empty value would unset it on Windows
-    if decided["backend"]:
+    if decided["backend"] and facts.os == "windows":
+        environment["USE_LIBUV"] = "0"  # Windows builds of torch may lack libuv
+    if decided["backend"] and decided["num_nodes"] == 1:
         # On loopback, a host name that doesn't resolve (a Mac's .local) can't matter.
-        environment["MASTER_ADDR"] = "127.0.0.1"
-        if facts.os == "windows":
-            environment["USE_LIBUV"] = "0"  # Windows builds of torch may lack libuv
-        else:
+        if _external(facts) != "torchrun":
+            environment["MASTER_ADDR"] = "127.0.0.1"
+        if facts.os != "windows":
             environment["GLOO_SOCKET_IFNAME"] = "lo0" if facts.os == "macos" else "lo"
     return environment
 

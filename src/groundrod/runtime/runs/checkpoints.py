@@ -1,18 +1,30 @@
-"""best.ckpt and last.ckpt."""
+"""Write checkpoints whole, read them safely, and keep the best."""
 
+import os
+import shutil
+import zipfile
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_warn
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch.nn.parameter import is_lazy
 
-from ..config.layers import Config
 from ..errors import Refusal
-from ..project import short_path
+from ..project import PACKAGE, python_module, shell_line, short_path
 from .folder import RunFolder, replacing
+
+_DATA = (type(None), bool, int, float, str, torch.Tensor, torch.dtype)
+_COMPILED = "_orig_mod."  # what torch.compile's wrapper adds to a key
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -24,86 +36,143 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if "://" in str(path):
             super().save_checkpoint(checkpoint, path, storage_options)
             return
-        for key in ("hyper_parameters", "datamodule_hyper_parameters"):
-            if isinstance(saved := checkpoint.get(key), dict):
-                named = {k: str(v) if isinstance(v, Path) else v for k, v in saved.items()}
-                checkpoint = checkpoint | {key: {k: v for k, v in named.items() if _is_data(v)}}
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+        path, folder = Path(path), RunFolder(Path(path).parent.parent)
+        try:
+            path.parent.mkdir(exist_ok=True, parents=path != folder.last_checkpoint)
+            with replacing(path) as file:
+                torch.save(_loadable(checkpoint), file)
+                if path == folder.last_checkpoint and path.exists():
+                    _keep_as(path, folder.previous_checkpoint)
+        except (OSError, RuntimeError) as error:  # torch wraps a failed write in the latter
+            cause = error if isinstance(error, OSError) else error.__context__ or error
+            kept = " The one before it is whole." if os.path.exists(path) else ""  # noqa: PTH110
+            raise Refusal(
+                f"can't write the checkpoint {short_path(path)}: {cause}.{kept}"
+            ) from None
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            rank_zero_warn(
+                f"The checkpoint holds {', '.join(sorted(unsafe))}, so it can't be resumed. Save "
+                "tensors and plain values, or call torch.serialization.add_safe_globals."
+            )
 
 
-def _is_data(value: Any) -> bool:
-    """Whether it loads with weights_only=True. The run's config says how to build the rest."""
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_data, value.items() if type(value) is dict else value))
-    return type(value) in (type(None), bool, int, float, str, torch.Tensor, torch.dtype)
+def _keep_as(path: Path, other: Path) -> None:
+    if not zipfile.is_zipfile(path):  # a damaged one must not replace a good one
+        return
+    staged = other.with_name(f".{other.name}.partial")
+    staged.unlink(missing_ok=True)
+    try:
+        staged.hardlink_to(path)
+    except (OSError, NotImplementedError):
+        shutil.copyfile(path, staged)
+    with suppress(PermissionError):  # Windows, while another program reads it
+        staged.replace(other)
+    staged.unlink(missing_ok=True)
+
+
+def _loadable(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    result = {}
+    for key, value in checkpoint.items():
+        if key.endswith("hyper_parameters"):
+            result[key] = plain(value)
+        elif key == "state_dict":
+            result[key] = value
+        elif not key.endswith("hparams_type"):  # such as a learning rate that came from np.cos
+            result[key] = apply_to_collection(value, (np.generic, Path), plain)
+    return result
+
+
+def plain(value: Any) -> Any:
+    """As data that loads with weights_only=True. The run's config says how to build the rest."""
+    if type(value) in _DATA:
+        return value
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, np.generic | np.ndarray):
+        return plain(value.tolist())
+    if isinstance(value, Mapping | Namespace):
+        items = (vars(value) if isinstance(value, Namespace) else value).items()
+        pairs = ((plain(name), item, plain(item)) for name, item in items)
+        return {name: data for name, item, data in pairs if data is not None or item is None}
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if isinstance(value, Sequence):
+        return (tuple if isinstance(value, tuple) else list)(map(plain, value))
+    return None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
+    if (checkpoint := _read(path)) is not None:
+        return checkpoint
+    folder, fix = RunFolder(path.parent.parent), None
+    best = folder.best_checkpoint
+    if path == folder.last_checkpoint and _read(folder.previous_checkpoint):
+        words = ["resume", short_path(folder.path), "--from", folder.previous_checkpoint.name]
+        fix = shell_line([*python_module(PACKAGE), *words])
+    elif path != best and _read(best):
+        fix = f"a new run from the best weights, with run.init_from={short_path(best)}"
+    problem = "is damaged, or holds objects that are not safe to load"
+    raise Refusal(f"{short_path(path)} {problem if path.exists() else 'is missing'}.", fix)
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    with suppress(Exception):  # torch raises many kinds, depending on where the damage is
+        with zipfile.ZipFile(path) as archive:
+            intact = archive.testzip() is None  # torch itself ignores the checksums
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises many kinds, depending on where the damage is
-        raise Refusal(
-            f"{short_path(path)} is damaged, or holds objects that are not safe to load "
-            f"({type(error).__name__})."
-        ) from None
-    return checkpoint
+        if intact and "state_dict" in checkpoint:
+            return checkpoint
+    return None
 
 
 def require_fit(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
     """Only what exists already can be compared: a module may build more in its setup()."""
+    weights = dict(checkpoint["state_dict"])
+    match_keys(model, weights)
+    parameters = dict(model.named_parameters())
     for name, tensor in model.state_dict().items():
-        saved = checkpoint["state_dict"].get(name)
+        saved = weights.get(name)
         if is_lazy(tensor) or not isinstance(tensor, torch.Tensor) or not model.strict_loading:
             continue
-        if saved is None or (
-            saved.shape != tensor.shape and name in dict(model.named_parameters())
-        ):
+        if saved is None or (saved.shape != tensor.shape and name in parameters):
             raise Refusal(
                 f"the model's {name} does not fit {short_path(path)}.",
                 "leaving the model's architecture as it was trained",
             )
 
 
-def check_resumable(path: Path, model: LightningModule, config: Config) -> int:
-    """Returns the number of finished epochs."""
-    checkpoint = read_checkpoint(path)
-    require_fit(model, checkpoint, path)
-    epochs: int = checkpoint["epoch"] + 1
-    limit = config.values["trainer"].get("max_epochs")
-    if limit not in (None, -1) and limit < epochs:
-        raise Refusal(f"{config.label('trainer.max_epochs')} is {limit}, but {epochs} are done.")
-    return epochs
+def match_keys(model: torch.nn.Module, weights: dict[str, Any], *_: Any) -> None:
+    """A load hook: weights fit whether or not a part was wrapped by torch.compile."""
+    names = [name for name, _ in (*model.named_parameters(), *model.named_buffers())]
+    own = {name.replace(_COMPILED, ""): name for name in names}
+    for name in list(weights):
+        weights[own.get(name.replace(_COMPILED, ""), name)] = weights.pop(name)
 
 
-class _Movable(ModelCheckpoint):
-    """Remembers its best score when the run's folder has been moved."""
+class InitialWeights(Callback):
+    """Once the module is whole, which may be only after its setup()."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        checkpoint = read_checkpoint(self._path)
+        require_fit(pl_module, checkpoint, self._path)
+        trainer.strategy.load_model_state_dict(checkpoint, pl_module.strict_loading)
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """A class of its own, because Lightning tells it from the user's by the class's name."""
+
+    def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
+        super().__init__(
+            folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From best.ckpt itself, which may be newer than last.ckpt, and may have been moved."""
         path = self.format_checkpoint_name({})
-        paths = {"best_model_path": path, "kth_best_model_path": path, "dirpath": self.dirpath}
-        scores = dict.fromkeys(
-            [path] if state_dict["best_k_models"] else [], state_dict["kth_value"]
-        )
-        super().load_state_dict(state_dict | paths | {"best_k_models": scores})
-
-
-# Lightning tells callbacks apart by class name, so these don't clash with a user's own.
-class BestCheckpoint(_Movable):
-    pass
-
-
-class LastCheckpoint(_Movable):
-    """Separate from the best one, because `save_last` moves only when the best does."""
-
-
-def checkpoint_callbacks(folder: RunFolder, run: dict[str, Any]) -> list[Callback]:
-    shared: dict[str, Any] = {"dirpath": folder.checkpoints, "enable_version_counter": False}
-    last = LastCheckpoint(filename="last", save_on_train_epoch_end=True, **shared)
-    if run["monitor"] is None:
-        return [last]
-    return [
-        BestCheckpoint(filename="best", monitor=run["monitor"], mode=run["mode"], **shared),
-        last,
-    ]
+        state = (_read(Path(path)) or {}).get("callbacks", {}).get(self.state_key)
+        if state:
+            paths = {"best_model_path": path, "kth_best_model_path": path, "dirpath": self.dirpath}
+            super().load_state_dict(state | paths | {"best_k_models": {path: state["kth_value"]}})

@@ -1,14 +1,12 @@
 """The run folder and its files."""
 
-import csv
-import io
 import itertools
 import json
 import math
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -39,8 +37,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 if not patience:
                     raise
                 time.sleep(0.1)
+        with suppress(OSError):  # Windows can't open a folder, and doesn't need to
+            descriptor = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)  # makes the new name survive a power cut
+            finally:
+                os.close(descriptor)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 class RunFolder:
@@ -48,17 +53,25 @@ class RunFolder:
         self.path = path
         self.checkpoints = path / "checkpoints"
         self.last_checkpoint = self.checkpoints / "last.ckpt"
+        self.previous_checkpoint = self.checkpoints / "previous.ckpt"
+        self.best_checkpoint = self.checkpoints / "best.ckpt"
         self.log = path / "train.log"
+
+    @classmethod
+    def all(cls) -> "list[RunFolder]":
+        """In runs/, with sweeps' trials. The one that was written last comes last."""
+        summaries = [*Path("runs").glob("*/summary.json"), *Path("runs").glob("*/*/summary.json")]
+        summaries.sort(key=lambda path: path.stat().st_mtime)
+        return [cls(path.parent.absolute()) for path in summaries]
 
     @classmethod
     def find(cls, name: str | None) -> "RunFolder":
         """The run at this path or of this name in runs/. Without a name, the latest there."""
-        if name is None:
-            summaries = sorted(Path("runs").glob("*/summary.json"), key=lambda p: p.stat().st_mtime)
-            if not summaries:
+        if name in (None, "latest"):
+            if not (runs := cls.all()):
                 raise Refusal("there is no run in runs/.", "naming the run's folder")
-            name = str(summaries[-1].parent)
-        for path in (Path(name).expanduser(), Path("runs", name)):
+            name = str(runs[-1].path)
+        for path in (Path(str(name)).expanduser(), Path("runs", str(name))):
             if (path / "summary.json").is_file():
                 folder = cls(path.absolute())
                 folder.read_summary()
@@ -80,26 +93,26 @@ class RunFolder:
                 raise Refusal(problem, "another folder in run.dir") from None
             if requested:
                 problem = f"run.dir {name} already holds a run, or files that one would overwrite."
-                raise Refusal(problem, "a new or empty folder")
+                raise Refusal(problem, "a new or empty folder, or run.resume=auto to continue it")
         return folder
 
     def _claim(self) -> bool:
-        names = ("config.yaml", "plan.json", "metrics.csv", "summary.json", "checkpoints", "wandb")
+        names = ["summary.json", "checkpoints"]
+        if not (self.path / ".lock").exists():  # else a launch was killed before its first summary
+            names += ("config.yaml", "plan.json", "metrics.csv", "train.log", "wandb")
         if any((self.path / name).exists() for name in names):
             return False
         try:
-            self.log.touch(exist_ok=False)  # of two launches, only one succeeds here
-        except FileExistsError:
+            self.lock()  # of two launches, only one succeeds here
+        except Refusal:
             return False
-        self.lock()
-        return True
+        return not (self.path / "summary.json").exists()
 
     def discard(self) -> None:
         """Undo `create`. Whatever the user had in the folder stays."""
         self._lock.release()
         shutil.rmtree(self.path / "wandb", ignore_errors=True)
-        for name in (self.log.name, ".lock"):
-            (self.path / name).unlink(missing_ok=True)
+        (self.path / ".lock").unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
 
@@ -121,61 +134,36 @@ class RunFolder:
         try:
             summary: dict[str, Any] = json.loads(path.read_bytes())
             newer = summary.pop("format_version") > FORMAT_VERSION
+            stored = {} if newer else summary.get("metrics", {})
+            metrics = {k: math.nan if v is None else v + 0 for k, v in stored.items()}
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise Refusal(f"{short_path(path)} is damaged: {error!r}.") from None
         if newer:
             raise Refusal(
-                f"{short_path(self.path)} was written by a newer version of this project."
+                f"{short_path(self.path)} has a newer format_version than {FORMAT_VERSION}.",
+                "updating this project",
             )
-        metrics = summary.get("metrics", {})
-        return summary | {"metrics": {k: math.nan if v is None else v for k, v in metrics.items()}}
+        return summary | {"metrics": metrics}
 
     def lock(self) -> None:
         """Until this process ends, however it ends."""
         self._lock = FileLock(self.path / ".lock")
         try:
-            self._lock.acquire(blocking=False)
+            self._lock.acquire(timeout=0.2)  # `is_locked` holds it for a moment
         except Timeout:
             raise Refusal(f"{short_path(self.path)} is still running.") from None
         except NotImplementedError:  # a file system without locks
             pass
+        except OSError as error:
+            raise Refusal(f"can't write to {short_path(self.path)}: {error.strerror}.") from None
+
+    def is_locked(self) -> bool:
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except (OSError, NotImplementedError):  # a timeout is an OSError
+            return True
 
     def chosen_checkpoint(self) -> Path | None:
-        paths = (self.checkpoints / "best.ckpt", self.last_checkpoint)
+        paths = (self.best_checkpoint, self.last_checkpoint)
         return next((path for path in paths if path.exists()), None)
-
-
-class MetricsFile:
-    """metrics.csv: a row for each logging call, and a column for each metric."""
-
-    def __init__(self, folder: RunFolder, epochs_done: int = 0) -> None:
-        """Rows after `epochs_done` epochs are dropped: they are about to be trained again."""
-        self._folder = folder
-        self._path = folder.path / "metrics.csv"
-        rows = self._read() if epochs_done and self._path.exists() else []
-        self._columns = list(rows[0]) if rows else ["step", "epoch"]
-        self._rewrite(itertools.takewhile(lambda r: float(r["epoch"] or 0) < epochs_done, rows))
-
-    def append(self, step: int, metrics: Mapping[str, float]) -> None:
-        row = {_as_text(name): value for name, value in metrics.items()} | {"step": step}
-        if new := [name for name in row if name not in self._columns]:
-            self._columns += new
-            self._rewrite(self._read())
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
-
-    def _read(self) -> list[dict[str, str]]:
-        text = self._path.read_text(encoding="utf-8-sig")
-        return list(csv.DictReader(io.StringIO(text[: text.rfind("\n")])))  # whole lines only
-
-    def _rewrite(self, rows: Iterable[dict[str, str]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        self._folder.write(self._path.name, text.getvalue())
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell

@@ -6,14 +6,14 @@ import queue
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from typing import IO, TextIO
 
-import psutil
-
+from ..config.layers import Config
+from ..planning.cluster import RANK_VARIABLES, Cluster
 from ..planning.plan import PLAN_VARIABLE
-from ..project import PACKAGE
-from .link import LINK_VARIABLE, Message
+from ..project import LINK_VARIABLE, PACKAGE
+from .link import Message
+from .reaper import kill_marked
 
 # glibc returns freed tensors to the kernel and faults them in again at every step. These keep
 # them, and mean nothing elsewhere.
@@ -21,7 +21,9 @@ _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": st
 
 
 class Job:
-    def __init__(self, token: str, inbox: "queue.Queue[Message]", cpu_only: bool) -> None:
+    def __init__(
+        self, token: str, inbox: "queue.Queue[Message]", config: Config, cluster: Cluster | None
+    ) -> None:
         self._token = token
         self._inbox = inbox
         environment = _ALLOCATOR | dict(os.environ)
@@ -29,16 +31,24 @@ class Job:
         environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
         # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
         environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        if cpu_only:
+        trainer = config.values["trainer"]
+        if isinstance(trainer, dict) and trainer.get("accelerator") == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment.pop(PLAN_VARIABLE, None)
+        if cluster and cluster.launcher == "srun":
+            environment["RANK"] = str(cluster.rank)
+        if not (cluster and cluster.starts_ranks):
+            for name in (*RANK_VARIABLES, "TORCHELASTIC_USE_AGENT_STORE"):
+                environment.pop(name, None)
         self._process = subprocess.Popen(
             [sys.executable, "-m", f"{PACKAGE}.train"],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # deaf to Ctrl-C
         )
+        self.pid = self._process.pid
         self._relays = [
             threading.Thread(target=self._relay, args=pair, daemon=True)
             for pair in ((self._process.stdout, sys.stdout), (self._process.stderr, sys.stderr))
@@ -57,23 +67,7 @@ class Job:
         self._inbox.put(Message("exited", (self._process.wait(),)))
 
     def kill(self) -> None:
-        """End every process of the run. Orphans too are known by the token that they inherited."""
         self._process.kill()
-        while doomed := [p for p in psutil.process_iter() if self._owns(p)]:
-            for process in doomed:
-                with suppress(psutil.Error):
-                    process.kill()
-            if psutil.wait_procs(doomed, timeout=2)[1]:
-                break
+        kill_marked(LINK_VARIABLE, self._token)
         for relay in self._relays:
-            relay.join(timeout=2)
-
-    def _owns(self, process: psutil.Process) -> bool:
-        try:
-            # These two remove what killed processes leave in shared memory, then end themselves.
-            sweepers = ("multiprocessing.resource_tracker", "torch_shm_manager")
-            return process.environ().get(LINK_VARIABLE) == self._token and not any(
-                name in word for name in sweepers for word in process.cmdline()
-            )
-        except (psutil.Error, OSError):
-            return False
+            relay.join(timeout=1)

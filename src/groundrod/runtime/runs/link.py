@@ -17,9 +17,7 @@ from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any
 
-from ..project import PACKAGE
-
-LINK_VARIABLE = f"{PACKAGE.upper()}_LINK"
+from ..project import LINK_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Opened:
     """The supervisor's answer to "open"."""
 
     folder: Path
+    resumed: bool
+    checkpoint: Path | None  # to resume from
     wandb_run: bytes | None  # pickled, so that only a rank that uses it imports wandb
     environment: dict[str, str]
 
@@ -69,16 +69,7 @@ class _Line:
         address, key = json.loads(os.environ[LINK_VARIABLE])
         address = address if isinstance(address, str) else tuple(address)
         self.connection = Client(address, authkey=key.encode())
-        self.replies: queue.Queue[Any] = queue.Queue()
         self.lock = threading.Lock()
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self) -> None:
-        try:
-            while True:
-                self.replies.put(self.connection.recv())
-        except (EOFError, OSError):
-            os._exit(1)
 
 
 @cache
@@ -86,13 +77,20 @@ def _line(pid: int) -> _Line:  # by pid, because a forked rank needs a line of i
     return _Line()
 
 
-def tell(name: str, *arguments: Any, wants_reply: bool = False) -> None:
-    line = _line(os.getpid())
-    with line.lock:
-        line.connection.send((name, arguments, wants_reply))
+def _send(name: str, arguments: tuple[Any, ...], wants_reply: bool) -> Any:
+    try:
+        line = _line(os.getpid())
+        with line.lock:
+            line.connection.send((name, arguments, wants_reply))
+            return line.connection.recv() if wants_reply else None
+    except (EOFError, OSError):
+        os._exit(1)
+
+
+def tell(name: str, *arguments: Any) -> None:
+    _send(name, arguments, wants_reply=False)
 
 
 def ask(name: str, *arguments: Any) -> Any:
     """Returns once the supervisor has handled this message, and so all earlier ones."""
-    tell(name, *arguments, wants_reply=True)
-    return _line(os.getpid()).replies.get()
+    return _send(name, arguments, wants_reply=True)

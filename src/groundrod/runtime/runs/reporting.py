@@ -1,7 +1,6 @@
 """The ranks' side of the link: metrics, progress and errors go to the supervisor."""
 
 import math
-import os
 import pickle
 import time
 import traceback
@@ -17,9 +16,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 from torch.multiprocessing import ProcessExitedException
 
+from .. import hooks
 from ..errors import Refusal
 from ..upstream import ObservedTrainer
-from . import link
+from . import link, pulse
 from .screen import Position
 
 _SECONDS_BETWEEN_POSITIONS = 0.2
@@ -27,7 +27,8 @@ _SECONDS_BETWEEN_POSITIONS = 0.2
 
 def report_failure(error: Exception, who: str = "the run") -> None:
     if isinstance(error, Refusal):
-        link.ask("error", str(error), True)
+        # One from a loader worker comes wrapped in its traceback.
+        link.ask("error", str(error).rpartition(".errors.Refusal: ")[2].rstrip(), True)
     elif isinstance(error, ProcessExitedException):
         cause = error.signal_name or f"exit status {error.exit_code}"
         link.ask("error", f"rank {error.error_index} ended with {cause}.", False)
@@ -37,8 +38,14 @@ def report_failure(error: Exception, who: str = "the run") -> None:
 
 
 class ReportingTrainer(ObservedTrainer):
+    def on_rank_start(self) -> None:
+        pulse.current().begin()
+
     def on_rank_error(self, error: Exception) -> None:
         report_failure(error, f"rank {self.global_rank}")
+
+    def on_rank_end(self) -> None:
+        pulse.current().end()
 
 
 class RunLogger(WandbLogger):
@@ -86,17 +93,16 @@ class RunLogger(WandbLogger):
 
 
 class Reporter(Callback):
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        link.tell("rank", trainer.global_rank, os.getpid())
-
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        describe = getattr(getattr(trainer, "datamodule", None), "describe_data", None)
-        if trainer.is_global_zero and describe:
-            link.tell("summary", {"data": describe()})
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        owners = getattr(trainer, "datamodule", None), pl_module
         if trainer.is_global_zero:
-            link.tell("step", trainer.global_step)
+            describe = hooks.find("describe_data", *owners)
+            entries = {"data": describe and describe(), "class_names": hooks.class_names(*owners)}
+            link.tell("summary", {name: value for name, value in entries.items() if value})
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            link.tell("started")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import time
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -35,6 +36,7 @@ def format_metrics(metrics: dict[str, float]) -> str:
 class Screen:
     def __init__(self) -> None:
         self.secrets = [os.environ.get("WANDB_API_KEY")]
+        self.best_effort = False  # at the end, a full disk must not hide the reason for it
         self._early: list[str] = []  # printed before there was a folder
         self._log: Path | None = None
         self._bar_width = 0
@@ -55,12 +57,13 @@ class Screen:
             text = text.replace(secret, "[hidden]")
         self._draw("")
         self._mid_line = not text.endswith("\n")
-        self._keep(text)
         try:
             stream.write(text)
             stream.flush()
         except OSError:  # the reader has gone, as with `| head`; the run goes on
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        with suppress(OSError) if self.best_effort else nullcontext():
+            self._keep(text)
 
     def show(self, position: Position) -> None:
         """A bar in a terminal. Lines, there too: at most one a second, at least one in thirty."""
@@ -91,8 +94,9 @@ class Screen:
         if bar or self._bar_width:
             line = "\r" + bar.ljust(self._bar_width) + ("" if bar else "\r")
             # Below the text layer, whose writes W&B copies to the run's page.
-            sys.stdout.buffer.write(line.encode("ascii", "replace"))
-            sys.stdout.buffer.flush()
+            with suppress(OSError):  # the terminal has been closed
+                sys.stdout.buffer.write(line.encode("ascii", "replace"))
+                sys.stdout.buffer.flush()
             self._bar_width = len(bar)
 
     def _keep(self, text: str) -> None:

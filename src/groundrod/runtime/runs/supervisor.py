@@ -1,71 +1,73 @@
 """The process that owns a run: its folder, screen, W&B run, signals and exit code.
 
 Lightning kills rank 0 when another rank dies, so no rank can be trusted with these. The
-supervisor imports no torch. Each `_on_NAME` method handles one message from the ranks.
+supervisor imports no torch. Each `_on_NAME` method handles one message from the ranks. Under
+torchrun or srun each rank has a supervisor, and only rank 0's keeps a record.
 """
 
+import os
 import queue
-import signal
 import sys
-import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from ..config.layers import Config
+from ..planning.cluster import find_cluster
 from ..planning.plan import Plan
-from ..project import PACKAGE, python_module, shell_line, short_path
-from .folder import RunFolder
+from ..project import FOLDER_NOTE_VARIABLE, PACKAGE, python_module, shell_line, short_path
+from . import opening, reaper
+from .ending import Ending
 from .job import Job
 from .link import Message, Opened, Server
 from .record import Record
 from .screen import Position, Screen, format_metrics
-
-_SECONDS_FOR_OTHER_ERRORS = 1.0
-# What a rank says when the real error happened in another.
-_ECHOES = ("Connection closed by peer", "Connection reset by peer", "monitoredBarrier")
+from .watchdog import Beat, Watchdog
 
 
 class Supervisor:
-    def __init__(self, config: Config, resumed: RunFolder | None = None) -> None:
+    def __init__(self, config: Config, checkpoint: str | None = None) -> None:
         self._config = config
-        self._resumed = resumed
+        self._cluster = find_cluster()
+        self._rank = self._cluster.rank if self._cluster else 0
+        self._opening = opening.choose(config, self._cluster, checkpoint)
         self._inbox: queue.Queue[Message] = queue.Queue()
         self._screen = Screen()
+        self._watchdog = Watchdog(config.values["run"]["stall_timeout"])
+        self._ending = Ending()
         self._record: Record | None = None
         self._opened: Opened | None = None
-        self._errors: list[tuple[str, bool]] = []
-        self._signal: int | None = None
-        self._exit_status: int | None = None
-        self._done = False
-        self._deadline = float("inf")
 
     def run(self) -> int:
-        handlers = {s: signal.signal(s, self._note_signal) for s in (signal.SIGINT, signal.SIGTERM)}
-        trainer = self._config.values["trainer"]
-        cpu_only = isinstance(trainer, dict) and trainer.get("accelerator") == "cpu"
-        job = Job(Server(self._inbox).token, self._inbox, cpu_only)
-        try:
-            from .tracking import Tracker  # imports wandb while the job imports torch
+        with self._ending.catching_signals(), reaper.watching("RUN") as mark:
+            os.environ.update(mark)  # for W&B's service too
+            job = Job(Server(self._inbox).token, self._inbox, self._config, self._cluster)
+            self._watchdog.hear(Beat(self._rank, job.pid, began=0))
+            try:
+                self._watch()
+            except OSError as error:
+                self._ending.fail(f"can't record the run: {error}", "cause")
+            finally:
+                job.kill()
+            while not self._inbox.empty():
+                message = self._inbox.get()
+                shown = message.name == "output" and not self._ending.signal
+                if shown or message.name == "metrics":
+                    with suppress(OSError):
+                        self._handle(message)
+            return self._conclude()
 
-            self._tracker = Tracker(self._config.values["wandb"])
-            self._screen.secrets.append(self._tracker.api_key)
-            while not self._signal and time.monotonic() < self._deadline:
-                with suppress(queue.Empty):
-                    self._handle(self._inbox.get(timeout=0.1))
-        except OSError as error:
-            self._errors.append((f"can't record the run: {error}", False))
-        finally:
-            job.kill()
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-        while not self._inbox.empty():
-            message = self._inbox.get()
-            if message.name == "metrics" or (message.name == "output" and not self._signal):
-                self._handle(message)
-        return self._conclude()
+    def _watch(self) -> None:
+        from .tracking import Tracker  # imports wandb while the job imports torch
 
-    def _note_signal(self, number: int, frame: object) -> None:
-        self._signal = number
+        settings = self._config.values["wandb"]
+        self._tracker = Tracker(settings | {"mode": "disabled"} if self._rank else settings)
+        self._screen.secrets.append(self._tracker.api_key)
+        while not self._ending.is_over():
+            with suppress(queue.Empty):
+                self._handle(self._inbox.get(timeout=0.1))
+            if not self._ending.failed and (problem := self._watchdog.check()):
+                self._ending.fail(problem, "symptom")
 
     def _handle(self, message: Message) -> None:
         answer = getattr(self, f"_on_{message.name}")(*message.arguments)
@@ -73,21 +75,34 @@ class Supervisor:
             with suppress(OSError):
                 message.reply(answer)
 
-    def _on_config(self) -> Config:
-        return self._config
+    def _on_config(self) -> tuple[Config, Any]:
+        return self._config, self._opening.checkpoint
 
-    def _on_open(self, values: dict[str, Any], plan: Plan, epochs_done: int | None) -> Opened:
+    def _on_open(self, values: dict[str, Any], plan: Plan, rows: int) -> Opened:
         if self._opened is None:
-            folder = self._resumed or RunFolder.create(values["run"]["dir"], self._config.path.stem)
-            self._record = record = Record(folder, values, plan, self._tracker, epochs_done)
+            self._config.values = values
+            record = Record(self._opening, self._config, plan, self._tracker, rows)
+            self._record = record
+            record.update({"launcher": self._cluster.owner or None if self._cluster else None})
             self._screen.keep_in(record.folder.log)
+            if note := os.environ.get(FOLDER_NOTE_VARIABLE):
+                Path(note).write_bytes(os.fsencode(record.folder.path))
             self._screen.say(plan.describe())
-            self._screen.say(f"run: {short_path(record.folder.path)}\n{record.tracking}")
-            self._opened = Opened(record.folder.path, *self._tracker.for_ranks())
+            start = self._opening.checkpoint
+            since = f", resumed from {start.name if start else 'the start'}"
+            where = short_path(record.folder.path) + (since if self._opening.resumed else "")
+            self._screen.say(f"run: {where}\n{record.tracking}")
+            self._opened = Opened(
+                record.folder.path, bool(self._opening.resumed), start, *self._tracker.for_ranks()
+            )
         return self._opened
 
-    def _on_rank(self, rank: int, pid: int) -> None:
-        """Connecting is what matters: from now on the rank ends if the supervisor does."""
+    def _on_joined(self, opened: Opened) -> None:
+        self._watchdog.shared = opened.folder / ".alive"
+
+    def _on_beat(self, beat: Beat) -> bool:
+        self._watchdog.hear(beat)
+        return self._ending.signal is not None
 
     def _on_output(self, text: str, stream: TextIO) -> None:
         self._screen.write(text, stream)
@@ -98,6 +113,23 @@ class Supervisor:
     def _on_step(self, global_step: int) -> None:
         assert self._record
         self._record.update({"global_step": global_step}, urgent=False)
+
+    def _on_unsaved(self, rank: int, unsaved: bool) -> None:
+        if rank == self._rank:
+            self._ending.training = "unsaved" if unsaved else "saved"
+
+    def _on_saving(self, rank: int, global_step: int) -> int:
+        """Returns the number of rows in metrics.csv, which are on the disk by then."""
+        if rank == self._rank:
+            self._ending.training = "saving"
+        return self._record.secure(global_step) if self._record and rank == 0 else 0
+
+    def _on_halted(self, rank: int, terminated: bool) -> None:
+        self._ending.halt(rank if terminated else None)
+
+    def _on_started(self) -> None:
+        assert self._record
+        self._record.write_settings()
 
     def _on_testing(self) -> None:
         assert self._record
@@ -111,39 +143,42 @@ class Supervisor:
         assert self._record
         self._record.update(entries)
 
+    def _on_review(self, review: dict[str, Any]) -> None:
+        assert self._record
+        self._record.review = review
+
     def _on_error(self, text: str, is_refusal: bool) -> None:
-        self._errors.append((text, is_refusal))
-        self._deadline = min(self._deadline, time.monotonic() + _SECONDS_FOR_OTHER_ERRORS)
+        self._ending.fail(text, "refusal" if is_refusal else "cause")
 
     def _on_done(self) -> None:
-        self._done = True
+        self._ending.finish()
 
     def _on_exited(self, status: int) -> None:
-        self._exit_status = status
-        self._deadline = 0
+        self._ending.exited(status)
 
     def _conclude(self) -> int:
-        status, code = "finished", 0
-        if self._signal:
-            status, code = "interrupted", 128 + self._signal
-        elif self._errors or not self._done:
-            text, is_refusal = self._first_real_error()
-            self._screen.say(f"error: {text}", sys.stderr)
-            status, code = "failed", 2 if is_refusal and not self._record else 1
-        if record := self._record:
-            record.update({"status": status})
-            if tracking := self._tracker.finish(code, record.folder.chosen_checkpoint()):
-                self._screen.say(tracking)
-            self._screen.say(f"{status}: {format_metrics(record.result())}".rstrip(": "))
-            where = short_path(record.folder.path)
-            if code and record.folder.last_checkpoint.exists():
-                command = shell_line([*python_module(PACKAGE), "resume", where])
-                self._screen.say(f"to continue from the last finished epoch: {command}")
-            self._screen.say(f"run: {where}")
+        status, code, error = self._ending.verdict(opened=self._record is not None)
+        self._screen.best_effort = True
+        if error:
+            self._screen.say(f"error: {error}", sys.stderr)
+        if (record := self._record) is None:
+            return code
+        try:
+            record.close(status, error)
+        except OSError as failure:
+            self._screen.say(f"error: can't record the run's end: {failure}", sys.stderr)
+            code = code or 1
+        tracking, finished = self._tracker.finish(
+            code, record.folder.chosen_checkpoint(), self._ending.out_of_time
+        )
+        if tracking:
+            self._screen.say(tracking)
+        self._screen.say(f"{status}: {format_metrics(record.result())}".rstrip(": "))
+        where = short_path(record.folder.path)
+        if status == "interrupted" or (code and record.folder.last_checkpoint.exists()):
+            command = shell_line([*python_module(PACKAGE), "resume", where])
+            self._screen.say(f"to continue: {command}")
+        self._screen.say(f"run: {where}")
+        if not finished:
+            os._exit(code)  # W&B would go on waiting at exit
         return code
-
-    def _first_real_error(self) -> tuple[str, bool]:
-        if not self._errors:
-            hint = " The system may have run out of memory." if self._exit_status == -9 else ""
-            return f"training ended early, with exit status {self._exit_status}.{hint}", False
-        return min(self._errors, key=lambda e: (not e[1], any(echo in e[0] for echo in _ECHOES)))

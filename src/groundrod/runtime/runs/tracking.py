@@ -5,7 +5,7 @@ import pickle
 import threading
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -100,21 +100,44 @@ class Tracker:
         if self._run:
             self._run.log({**metrics, _STEP: step})
 
-    def finish(self, exit_code: int, checkpoint: Path | None) -> str | None:
-        """Returns a line for the screen."""
+    @property
+    def step(self) -> int:
+        return self._run.step if self._run else 0
+
+    def skip_to(self, step: int) -> None:
+        """Offline, W&B would count a resumed run's steps from 0 again."""
+        if self._run and step > self.step:
+            self._run.log({}, step=step)
+
+    def hide_key(self, text: str) -> str:
+        key = self.api_key or os.environ.get("WANDB_API_KEY")
+        return text.replace(key, "[hidden]") if key else text
+
+    def finish(
+        self, exit_code: int, checkpoint: Path | None, out_of_time: Callable[[], bool]
+    ) -> tuple[str | None, bool]:
+        """Returns a line for the screen, and whether W&B has stopped working."""
         if (run := self._run) is None:
-            return None
-        if checkpoint and self._settings["log_model"]:
-            artifact = wandb.Artifact(f"model-{run.id}", type="model")
-            artifact.add_file(str(checkpoint), name="model.ckpt", policy="immutable")
-            run.log_artifact(artifact, aliases=[checkpoint.stem])
-        offline, url = run.offline, run.url
+            return None, True
         sync = shell_line([*python_module("wandb"), "sync", short_path(run.settings.sync_dir)])
-        try:
-            run.finish(exit_code)
-        except (TimeoutError, wandb.Error):
-            return f"wandb: the upload did not finish. To complete it: {sync}"
-        return f"wandb: to upload this run: {sync}" if offline else f"wandb: {url}"
+        lines = [f"wandb: the upload did not finish. To complete it: {sync}"]
+        success = f"wandb: to upload this run: {sync}" if run.offline else f"wandb: {run.url}"
+
+        def close() -> None:
+            with suppress(OSError, wandb.Error):  # a timeout is an OSError
+                if checkpoint and self._settings["log_model"] and exit_code < 128:
+                    artifact = wandb.Artifact(f"model-{run.id}", type="model")
+                    artifact.add_file(str(checkpoint), name="model.ckpt", policy="immutable")
+                    run.log_artifact(artifact, aliases=[checkpoint.stem])
+                run.finish(exit_code)
+                wandb.teardown()
+                lines.append(success)
+
+        thread = threading.Thread(target=close, daemon=True)
+        thread.start()
+        while thread.is_alive() and not out_of_time():
+            thread.join(0.05)
+        return lines[-1], not thread.is_alive()
 
 
 def _finish_seconds() -> float:

@@ -105,11 +105,14 @@ class A3C(LightningModule):
         return torch.optim.Adam(self.parameters(), self.settings.lr, eps=1e-5)
 
     def validation_step(self, batch: list[Tensor]) -> None:
-        with closing(self.data.make(batch[0].tolist())) as envs:
-            self._episodes += play(self.network, envs, self.settings.greedy)
+        self._play(batch[0], self.data.eval_max_steps)
 
     def test_step(self, batch: list[Tensor]) -> None:
-        self.validation_step(batch)
+        self._play(batch[0], None)
+
+    def _play(self, seeds: Tensor, max_steps: int | None) -> None:
+        with closing(self.data.make(seeds.tolist())) as envs:
+            self._episodes += play(self.network, envs, self.settings.greedy, max_steps)
 
     def on_validation_epoch_end(self) -> None:
         mean = self._log_episodes()
@@ -153,7 +156,7 @@ class A3C(LightningModule):
         return float(total / count)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["env_steps"] = self.env_steps
+        checkpoint["env_steps"] = self.env_steps + int(self._total(torch.tensor(self._own_steps)))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.env_steps = checkpoint["env_steps"]

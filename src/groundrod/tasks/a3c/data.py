@@ -31,6 +31,7 @@ class Environments(LightningDataModule):
         total_steps: PositiveInt = 500_000,
         eval_every: PositiveInt = 10_000,
         eval_episodes: PositiveInt = 20,
+        eval_max_steps: PositiveInt | None = None,
         test_episodes: PositiveInt = 100,
     ) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class Environments(LightningDataModule):
         self.total_steps = total_steps
         self.eval_every = eval_every
         self.eval_episodes = eval_episodes
+        self.eval_max_steps = eval_max_steps
         self.test_episodes = test_episodes
         self._envs: Envs | None = None
 

@@ -145,7 +145,7 @@ def _ordinary(spec: EnvSpec, count: int, options: dict[str, Any], render: bool) 
 
 
 def _atari(spec: EnvSpec, count: int, options: dict[str, Any], render: bool) -> VectorEnv:
-    settings = ATARI | options | {"autoreset_mode": AutoresetMode.SAME_STEP}
+    settings: dict[str, Any] = ATARI | options | {"autoreset_mode": AutoresetMode.SAME_STEP}
     if render:  # the native vector environment can't render, but it can observe the whole screen
         settings |= {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
     return gym.make_vec(spec, count, "vector_entry_point", **settings)

@@ -41,7 +41,7 @@ def record(network: ActorCritic, data: Environments, greedy: bool, path: Path) -
             if not envs.can_render:
                 return "the environment has no rgb_array render mode"
             with closing(data.make([0], render=True)) as twin:
-                play(network, envs, greedy, watch)
+                play(network, envs, greedy, watch=watch)
         frames[0].save(path, save_all=True, append_images=frames[1:], duration=40, loop=0)
     except (gym.error.Error, Refusal, ImportError, OSError, RuntimeError) as error:
         return str(error)

@@ -54,7 +54,7 @@ class ActorCritic(nn.Module):
         self.log_std = None if discrete else nn.Parameter(torch.full((outputs,), -0.5))
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
-                gain = {self.actor: 0.01, self.critic: 1.0}.get(layer, math.sqrt(2))
+                gain = 0.01 if layer is self.actor else 1 if layer is self.critic else math.sqrt(2)
                 nn.init.orthogonal_(layer.weight, gain)
                 nn.init.zeros_(layer.bias)
         self.to(memory_format=torch.channels_last)

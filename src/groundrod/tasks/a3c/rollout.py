@@ -72,12 +72,16 @@ def advantages(
 
 @torch.no_grad()
 def play(
-    network: ActorCritic, envs: Envs, greedy: bool, watch: Callable[[Array], None] | None = None
+    network: ActorCritic,
+    envs: Envs,
+    greedy: bool,
+    max_steps: int | None = None,
+    watch: Callable[[Array], None] | None = None,
 ) -> list[float]:
     """The unclipped return of one episode in each environment. `watch` sees each step's actions."""
     memory = network.blank_memory(envs.count)
     returns, playing = np.zeros(envs.count), np.ones(envs.count, bool)
-    for _ in range(MAX_EPISODE_STEPS):
+    for _ in range(max_steps or MAX_EPISODE_STEPS):
         features, memory = network(_tensor(envs.observations, memory.device)[None], memory)
         policy = network.policy(features[0])
         actions = (policy.mode if greedy else policy.sample()).cpu().numpy()

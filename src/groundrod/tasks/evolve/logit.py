@@ -43,7 +43,7 @@ def negative_log_likelihood(parameters: Tensor, rivals: Tensor, draws: Tensor) -
     advantage = rivals.flatten(1, 2) @ tastes(parameters, draws)
     odds = advantage.clamp_(max=60).exp_().unflatten(2, rivals.shape[1:3]).sum(3)
     log_probability = odds.add_(1).log_().sum(2).neg_()  # of a person's choices, for each draw
-    return (math.log(draws.shape[-1]) - log_probability.logsumexp(2)).mean(1)
+    return (log_probability.logsumexp(2) - math.log(draws.shape[-1])).mean(1).neg()
 
 
 def simulate(

@@ -1,6 +1,6 @@
 """Differential evolution (Storn and Price, 1997), as current-to-pbest/1/bin."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from lightning.pytorch import LightningModule
@@ -32,13 +32,14 @@ class Evolution(LightningModule):
         spread = torch.rand(population, len(self.low), generator=generator(seed, 2))
         self.register_buffer("population", self.low.lerp(self.high, spread.double()).float())
         self.register_buffer("fitness", torch.full((population,), torch.inf))
+        self._scores = self.fitness.clone()  # of this generation's trials, as far as known here
         self.best = nn.Parameter(self.population[0].clone())
 
     def on_train_epoch_start(self) -> None:
         parents = self.population.cpu()
         trials = self._propose(parents, self.fitness.cpu()) if self.current_epoch else parents
         self._trials = trials.to(self.device, copy=True)
-        self._scores = torch.full_like(self.fitness, torch.inf)
+        self._scores = self._scores.to(self.fitness)
 
     def _propose(self, parents: Tensor, fitness: Tensor) -> Tensor:
         random = generator(self.seed, 3, self.current_epoch)
@@ -66,7 +67,7 @@ class Evolution(LightningModule):
 
     @torch.no_grad()
     def on_train_epoch_end(self) -> None:
-        scores = self.trainer.strategy.reduce(self._scores, reduce_op="min")
+        scores, self._scores = self._all_scores(), torch.full_like(self._scores, torch.inf)
         better = scores <= self.fitness
         self.population[better] = self._trials[better]
         self.fitness[better] = scores[better]
@@ -75,6 +76,16 @@ class Evolution(LightningModule):
         metrics = {"best/nll": self.fitness.min(), "best/error": (self.best - truth).abs().max()}
         self.log_dict(metrics, prog_bar=True, reduce_fx="max", sync_dist=True)
 
+    def _all_scores(self) -> Tensor:
+        scores: Tensor = self.trainer.strategy.reduce(self._scores.clone(), reduce_op="min")
+        return scores
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["scores"] = self._all_scores()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._scores = checkpoint["scores"]
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        """It changes nothing. Its steps advance `global_step`, without which nothing is saved."""
+        """It changes nothing. Its steps advance `global_step`, without which no best is saved."""
         return torch.optim.SGD([self.best], lr=0)

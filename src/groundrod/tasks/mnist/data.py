@@ -12,7 +12,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from groundrod.runtime import Refusal, loader
 
+from ..pictures import SUFFIXES
 from . import files
+from .drawing import read_digit
 
 Batch = tuple[Tensor, Tensor]
 MEAN, STD = 0.1307, 0.3081
@@ -34,6 +36,8 @@ class MNISTData(LightningDataModule):
     """`source` is `full`, `sample` (6,000 built-in digits) or `auto`: full if it can be had."""
 
     in_memory = True  # so the plan spends no CPUs on loader workers
+    class_names = tuple("0123456789")
+    input_suffixes = SUFFIXES
 
     def __init__(
         self,
@@ -77,6 +81,10 @@ class MNISTData(LightningDataModule):
             "val": Digits(images[cut:], labels[cut:]),
             "test": Digits(test_images, test_labels),
         }
+
+    def read_input(self, path: Path) -> Tensor:
+        """One sample for `predict`."""
+        return normalise((read_digit(path)[None], torch.zeros(1)))[0][0]
 
     def describe_data(self) -> dict[str, object]:
         """Goes into summary.json."""

@@ -1,7 +1,6 @@
 """A small convolutional classifier."""
 
 import math
-from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
@@ -13,17 +12,6 @@ from torchmetrics.classification import MulticlassAccuracy
 
 Batch = tuple[Tensor, Tensor]
 SHOWN_PREDICTIONS = 16
-
-
-class OneCycle(torch.optim.lr_scheduler.OneCycleLR):
-    """A resumed run may have more epochs or fewer steps, so only the position is restored."""
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last_epoch = state_dict["last_epoch"]
-
-    def step(self, epoch: int | None = None) -> None:
-        self.last_epoch = min(self.last_epoch, self.total_steps - 2)
-        super().step()
 
 
 class Classifier(LightningModule):
@@ -44,6 +32,7 @@ class Classifier(LightningModule):
             nn.Linear(2 * width * 7 * 7, 10),
         )
         self.to(memory_format=torch.channels_last)  # faster convolutions, on the CPU too
+        self.example_input_array = torch.zeros(2, 1, 28, 28)
         self.val_acc = MulticlassAccuracy(10, average="micro")
         self.test_acc = MulticlassAccuracy(10, average="micro")
 
@@ -84,7 +73,7 @@ class Classifier(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not math.isfinite(steps) or steps < 10:  # no end to plan for, or too near to matter
             return optimizer
-        schedule = OneCycle(optimizer, lr, total_steps=int(steps))
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, total_steps=int(steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 

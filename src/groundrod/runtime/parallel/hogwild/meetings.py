@@ -20,9 +20,10 @@ class Reason(IntEnum):
     VALIDATE = 1
     PAUSED = 2  # for rank 0's checkpoint
     SAVE = 3
+    CALLED = 4  # by `call`
 
 
-class Meetings:
+class Meetings(upstream.LoopHooks):
     """While `apart`, a worker waits for nobody, and requests travel by shared flags.
 
     While together, each worker has a private copy of the same weights, and all is as under DDP.
@@ -57,7 +58,7 @@ class Meetings:
     def after_validation(self) -> None:
         self._part()
 
-    def after_epoch(self) -> None:
+    def after_last_batch(self) -> None:
         # Workers with more batches may still want to validate, which needs everyone.
         while Reason.VALIDATE in self._meet(Reason.FINISHED):
             upstream.validate_within_epoch(self._trainer)
@@ -73,8 +74,22 @@ class Meetings:
             self._holding = self._flags[_PAUSE] = False
             distributed.barrier()
 
+    def call(self) -> None:
+        """Wait for the others, wherever they are in their epoch, then run `at_meeting` together."""
+        self._gather(Reason.CALLED)
+        self._attend()
+
+    def _attend(self) -> None:
+        self.apart = False
+        self._weights.refresh()
+        upstream.call_hooks(self._trainer, "at_meeting")
+        distributed.barrier()
+        self.apart = True
+
     def _meet(self, reason: Reason) -> list[int]:
-        reasons, steps, stops = self._gather(reason).T.tolist()
+        while Reason.CALLED in (rows := self._gather(reason))[:, 0]:
+            self._attend()
+        reasons, steps, stops = rows.T.tolist()
         self.apart = False
         self._weights.detach()
         # Callbacks decide by these whether to call a collective, so all must have the same.

@@ -1,7 +1,6 @@
 """Hogwild as a Lightning strategy."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any, Literal, TypeVar, get_args
 
 import torch
@@ -18,12 +17,12 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from ... import upstream
 from ...errors import Refusal
 from .. import guard
+from ..joining import PATIENCE
 from . import optimizers
 from .meetings import Meetings
 from .weights import Replica, Weights
 
 T = TypeVar("T")
-_PATIENCE = timedelta(days=7)  # a fast worker may wait out a slow one's whole epoch
 
 
 class HogwildStrategy(DDPStrategy):
@@ -46,7 +45,7 @@ class HogwildStrategy(DDPStrategy):
             raise ValueError(f"optimizer_state is auto, shared or private, not {optimizer_state!r}")
         if start_method not in ("spawn", "fork"):
             raise ValueError(f"start_method is spawn or fork, not {start_method!r}")
-        super().__init__(process_group_backend="gloo", start_method=start_method, timeout=_PATIENCE)
+        super().__init__(process_group_backend="gloo", start_method=start_method, timeout=PATIENCE)
         names = [replica_device] if isinstance(replica_device, str) else replica_device or []
         self.replica_devices = [torch.device(name) for name in names]
         self.sharing = optimizer_state
@@ -124,6 +123,10 @@ class HogwildStrategy(DDPStrategy):
         for optimizer in self.optimizers:
             optimizers.place_state(optimizer, self.sharing)
             self._weights.serve(optimizer)
+
+    def meet(self) -> None:
+        assert self._meetings
+        self._meetings.call()
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
         """The first thing that Lightning asks for when it saves a checkpoint."""

@@ -1,5 +1,7 @@
 """A tiny task on generated data, to be replaced by your own."""
 
+from pathlib import Path
+
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from pydantic import NonNegativeFloat, PositiveInt
@@ -19,6 +21,7 @@ class Model(LightningModule):
         self.save_hyperparameters()
         self.lr = lr
         self.net = nn.Sequential(nn.Linear(2, hidden), nn.ReLU(), nn.Linear(hidden, 2))
+        self.example_input_array = torch.zeros(1, 2)  # for `export`
 
     def forward(self, points: Tensor) -> Tensor:
         logits: Tensor = self.net(points)
@@ -51,10 +54,16 @@ class Model(LightningModule):
 
 class Data(LightningDataModule):
     in_memory = True  # so the plan spends no CPUs on loader workers
+    class_names = ("outside", "inside")  # for `predict` and the report
 
     def __init__(self, batch_size: PositiveInt = 32) -> None:
         super().__init__()
         self.batch_size = batch_size
+
+    def read_input(self, path: Path) -> Tensor:
+        """One sample for `predict`, from a text file such as `0.3 -1.5`."""
+        x, y = path.read_text(encoding="utf-8-sig").replace(",", " ").split()
+        return torch.tensor([float(x), float(y)])
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return loader(_points(4096, seed=0), self.batch_size, shuffle=True)

@@ -1,0 +1,20 @@
+model:
+  _target_: groundrod.tasks.image_folder.ImageClassifier
+  architecture: small # or a name in torchvision.models, such as resnet18
+  pretrained: false   # true downloads torchvision's ImageNet weights
+  size: ${data.size}
+  lr: 3e-3
+
+data:
+  _target_: groundrod.tasks.image_folder.ImageFolderData
+  root: photos
+  size: 64
+  batch_size: 16
+  num_workers: auto
+
+trainer:
+  max_epochs: 30
+  log_every_n_steps: 10
+
+run:
+  monitor: val/loss # on a few dozen images, accuracy ties too often to pick the best

@@ -1,0 +1,1 @@
+"""What is made of a run: its report, the list of runs, predictions and exports."""

@@ -1,0 +1,1 @@
+"""Run a W&B sweep file on this machine, with no account."""

@@ -1,0 +1,103 @@
+"""The real supervisor and ranks, forked from this process, which spares them the imports."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+import torch
+import torch._dynamo
+import wandb  # noqa: F401
+
+from groundrod import cli, train
+from groundrod.runtime.runs import job, reaper
+
+from harness import Run
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+
+
+def fork(function, out, err):
+    if pid := os.fork():
+        return pid
+    code = 70
+    try:
+        os.setpgid(0, 0)
+        for name, source, number in (("stdout", out, 1), ("stderr", err, 2)):
+            os.dup2(source, number)
+            setattr(sys, name, open(number, "w", 1, "utf-8", closefd=False))  # noqa: SIM115
+        code = function()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(code)
+
+
+class ForkedJob:
+    def __init__(self, command, env, **options):
+        def main():
+            os.environ.clear()
+            os.environ.update(env)
+            return train.main()
+
+        (out, to_out), (err, to_err) = os.pipe(), os.pipe()
+        self.pid = fork(main, to_out, to_err)
+        os.close(to_out), os.close(to_err)
+        self.stdout, self.stderr = os.fdopen(out, "rb", 0), os.fdopen(err, "rb", 0)
+
+    def wait(self):
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def command(*arguments, expect=0, fault=None, deadline=120):
+    def main():
+        os.environ.update(OMP_NUM_THREADS="1", SUPERVISOR=str(os.getpid()), FAULT=fault or "")
+        os.environ.setdefault("WANDB_MODE", "disabled")
+        patch.object(
+            job, "subprocess", type("Fake", (), {**vars(subprocess), "Popen": ForkedJob})
+        ).start()
+        if arguments[0] != "sweep":
+            patch.object(reaper, "watching", lambda name: contextlib.nullcontext({})).start()
+        return cli.main([str(word) for word in arguments])
+
+    with tempfile.TemporaryFile() as log:
+        pid, end = fork(main, log.fileno(), log.fileno()), time.monotonic() + deadline
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            time.sleep(0.02)
+            if time.monotonic() > end:
+                os.kill(pid, signal.SIGKILL)
+        log.seek(0)
+        output = log.read().decode()
+    assert os.waitstatus_to_exitcode(ended[1]) == expect, output
+    return Run(output)
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text(encoding="utf-8"))
+
+
+def checkpoint(folder, name="last"):
+    return torch.load(Path(folder, "checkpoints", f"{name}.ckpt"), weights_only=True)
+
+
+def offline_records(folder):
+    (path,) = folder.glob("*.wandb")
+    reader = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
+    records = {}
+    for line in subprocess.check_output(reader, timeout=60).splitlines():
+        record = json.loads(line)
+        records.setdefault(record["type"], []).append(record[record["type"]])
+    return records

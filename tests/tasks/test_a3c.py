@@ -1,0 +1,136 @@
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary
+from lightning.pytorch import Trainer, seed_everything
+from PIL import Image
+
+from groundrod.runtime import Refusal
+from groundrod.tasks.a3c import A3C, Environments
+from groundrod.tasks.a3c.envs import Envs
+from groundrod.tasks.a3c.network import ActorCritic
+from groundrod.tasks.a3c.rollout import Rollout, advantages, collect
+
+from harness import finish, start, train
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Cue(gym.Env):
+    """Shows -1 or 1, and pays for answering the same. With `delay`, it must be remembered."""
+
+    def __init__(self, continuous=False, delay=0, image=False, actions=None):
+        self.delay, shape = delay, (12, 12, 3) if image else (1,)
+        self.observation_space = Box(-1, 1, shape)
+        self.action_space = actions or (Box(-2, 2, (1,)) if continuous else Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.age = self.np_random.choice([-1, 1]), 0
+        return np.full(self.observation_space.shape, self.cue, np.float32), {}
+
+    def step(self, action):
+        answer = 2 * action - 1 if isinstance(self.action_space, Discrete) else action[0]
+        self.age += 1
+        over = self.age > self.delay
+        blank = np.zeros(self.observation_space.shape, np.float32)
+        return blank, over * (1 - abs(answer - self.cue)), over, False, {}
+
+
+gym.register("Cue-v0", Cue)
+
+
+def test_advantages_against_worked_values():
+    # Three environments: one goes on, one terminates after step 1, one is truncated there.
+    ended = torch.tensor([[0, 0, 0], [0, 1, 1], [0, 0, 0]]).bool()
+    cut = torch.tensor([[0, 0, 0], [0, 0, 10.0], [0, 0, 0]])
+    rewards, values = (torch.tensor(x).repeat(3, 1).T for x in ([1.0, 2, 3], [2.0, 4, 6]))
+    rollout = Rollout(None, None, rewards, ended, cut, torch.full((3,), 8.0), None, None)
+    returns = values + advantages(rollout, rewards, values, gamma=0.5, gae_lambda=1)
+    assert returns.T.tolist() == [[3.75, 5.5, 7], [2, 2, 7], [4.5, 7, 7]]
+    gae = advantages(rollout, rewards, values, gamma=0.5, gae_lambda=0.5)
+    assert gae.T.tolist() == [[1.3125, 1.25, 1], [0.5, -2, 1], [1.75, 3, 1]]
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_no_step_is_spent_on_a_reset_and_only_truncation_bootstraps(truncated):
+    options = {"delay": 9, "max_episode_steps": 2} if truncated else {"delay": 1}
+    with closing(Envs("Cue-v0", 2, options)) as envs:
+        envs.reset([0, 1])
+        network = ActorCritic(envs, 8, lstm=False)
+        torch.nn.init.constant_(network.critic.bias, 5)
+        rollout = collect(network, envs, network.blank_memory(2), steps=4)
+    assert rollout.observations[:, 0, 0].abs().tolist() == [1, 0, 1, 0]
+    assert rollout.ended[:, 0].tolist() == [False, True, False, True]
+    assert rollout.cut_values[:, 0].tolist() == [0, 5 * truncated] * 2
+
+
+def test_memory_is_wiped_at_an_episodes_end_and_carried_between_rollouts():
+    with closing(Envs("Cue-v0", 2, {"delay": 2})) as envs:
+        envs.reset([0, 1])
+        network = ActorCritic(envs, 8, lstm=True)
+        first = collect(network, envs, network.blank_memory(2), steps=2)
+        second = collect(network, envs, first.last_memory, steps=3)
+    features, memory = network(second.observations, second.first_memory, second.ended)
+    torch.testing.assert_close(memory, second.last_memory)
+    fresh, _ = network(second.observations[1:], network.blank_memory(2))
+    torch.testing.assert_close(features[1:], fresh)
+    forgetful, _ = network(second.observations[:1], network.blank_memory(2))
+    assert not torch.allclose(features[0], forgetful[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ({}, {"optimizer": "rmsprop"}),
+        ({"continuous": True}, {}),
+        ({"image": True}, {}),
+        ({"delay": 2}, {"lstm": True, "lr": 0.01}),
+    ],
+)
+def test_learns_a_tiny_environment(options, settings):
+    seed_everything(0)
+    env_id = f"{__name__}:Cue-v0"
+    model = A3C(env_id, options, hidden=16, target_return=0.9, **settings)
+    data = Environments(env_id, options, rollout_steps=4, total_steps=30_000, eval_every=1500)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cpu", max_epochs=-1, gradient_clip_val=0.5, **quiet)
+    trainer.fit(model, data)
+    assert trainer.test(model, data, verbose=False)[0]["eval/return"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("env_id", "options", "expected"),
+    [
+        ("CartPol-v1", {}, "try: CartPole-v1"),
+        ("nowhere:Env-v0", {}, "can't import nowhere"),
+        ("PongDeterministic-v4", {}, "ALE/Pong-v5|EXTRA=atari"),
+        ("Cue-v0", {"actions": MultiBinary(2)}, "needs Discrete or Box"),
+    ],
+)
+def test_what_cannot_run_is_refused_with_what_would(env_id, options, expected):
+    with pytest.raises(Refusal, match=expected):
+        A3C(env_id, options)
+
+
+def test_atari_scores_are_not_clipped():
+    pytest.importorskip("ale_py")
+    with closing(Envs("ALE/SpaceInvaders-v5", 1, {})) as envs:
+        envs.reset([0])
+        assert max(envs.step(np.array([1])).rewards[0] for _ in range(200)) > 1
+
+
+def test_cartpole_learns_on_two_workers_then_goes_on_as_a2c():
+    run = train("a3c_cartpole", "trainer.devices=2", "model.target_return=200")
+    steps = run.metrics["env_steps"]
+    assert run.metrics["eval/return"] > 150
+    with Image.open(run.folder / "episode.gif") as episode:
+        assert episode.n_frames > 20
+    assert list(run.folder.glob("wandb/*/files/media/videos/eval/*.gif"))
+    assert "data:image/gif" in (run.folder / "report.html").read_text(encoding="utf-8")
+    more = ["model.target_return=null", f"data.total_steps={steps + 5000:.0f}"]
+    run = finish(start("resume", "trainer.strategy=ddp", *more))
+    assert steps < run.metrics["env_steps"] <= steps + 16_000

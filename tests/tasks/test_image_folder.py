@@ -1,0 +1,103 @@
+import csv
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from groundrod.runtime import Refusal
+from groundrod.tasks.image_folder import ImageClassifier, ImageFolderData
+from groundrod.tasks.pictures import open_picture
+
+from harness import finish, start, train
+
+COLOURS = {"=red": (200, 40, 40), "vert é": (40, 180, 40), "R&blue": (40, 40, 200)}
+
+
+def photos(root, count=12):
+    stream = random.Random(0)
+    for name, colour in COLOURS.items():
+        Path(root, name, ".ipynb_checkpoints").mkdir(parents=True)
+        for litter in (".DS_Store", "Thumbs.db", "._0.jpg", ".ipynb_checkpoints/0.png"):
+            Path(root, name, litter).write_bytes(b"litter")
+        for number in range(count):
+            size = stream.randint(20, 300), stream.randint(20, 300)
+            shade = tuple(part + stream.randint(-30, 30) for part in colour)
+            suffix = stream.choice([".JPG", ".png", ".webp"])
+            Image.new("RGB", size, shade).save(Path(root, name, f"n° {number}{suffix}"))
+
+
+def prepared(root):
+    data = ImageFolderData(root)
+    data.setup("fit")
+    return data
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        Image.new("L", (4, 4), 128),
+        Image.new("RGBA", (4, 4), (0, 0, 0, 127)),
+        Image.new("LA", (4, 4), (0, 127)),
+        Image.new("CMYK", (4, 4), (0, 0, 0, 127)),
+        Image.new("L", (4, 4), 128).convert("P"),
+        Image.fromarray(np.full((4, 4), 128 * 257, np.uint16)),
+    ],
+    ids=lambda image: image.mode,
+)
+def test_every_mode_gives_the_same_grey(image):
+    image.save("grey.tiff")
+    assert open_picture(Path("grey.tiff"), 64).getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_exif_rotation_is_applied():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (40, 20)).save("turned.jpg", exif=exif)
+    assert open_picture(Path("turned.jpg"), 64).size == (20, 40)
+
+
+def test_splits_with_and_without_their_own_folders():
+    photos("flat", 10)
+    assert prepared("flat").describe_data() == {"train": 24, "val": 6}
+    for split, count in (("Train", 4), ("valid", 2), ("test", 1)):
+        photos(f"split/{split}", count)
+    shutil.rmtree("split/valid/=red")
+    data = prepared("split")
+    assert data.describe_data() == {"train": 12, "val": 4, "test": 3}
+    assert {label for _, label in data.splits["val"].items} == {1, 2}
+
+
+def test_unreadable_images_are_named():
+    photos("photos", 2)
+    whole = Path("photos/=red/cut.png")
+    Image.effect_noise((99, 99), 50).save(whole)
+    whole.write_bytes(whole.read_bytes()[:2000])
+    with pytest.raises(Refusal, match=r"cut\.png"):
+        open_picture(whole, 64)
+    Path("photos/=red/empty.jpg").touch()
+    with pytest.raises(Refusal, match=r"empty\.jpg"):
+        prepared("photos")
+
+
+def test_architecture_by_name():
+    model = ImageClassifier("resnet18", size=32)
+    model.on_load_checkpoint({"class_names": list("abc")})
+    assert model(model.example_input_array).shape == (2, 3)
+    with pytest.raises(ValueError, match="Try resnet18"):
+        ImageClassifier("resnet-18")
+
+
+def test_trains_with_workers_and_predicts_without_the_training_data():
+    photos("photos")
+    settings = ["trainer.strategy=hogwild", "trainer.devices=2", "data.num_workers=1"]
+    run = train("image_folder", *settings, "data.size=32", "data.batch_size=4")
+    assert run.metrics["val/acc"] == 1
+    assert "R&amp;blue" in (run.folder / "report.html").read_text(encoding="utf-8")
+    shutil.move("photos", "+new")
+    rows = list(csv.DictReader(finish(start("predict", run.folder, "+new")).output.splitlines()))
+    assert len(rows) == 36
+    assert all(row["file"].startswith("'+new") for row in rows)
+    assert all(Path(row["file"]).parent.name == row["class"].lstrip("'") for row in rows)

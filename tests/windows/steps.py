@@ -1,0 +1,103 @@
+"""What `make test-windows` does inside Windows Python. Arguments choose steps."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SAMPLE = ["data.source=sample", "trainer.devices=2"]
+
+
+def start(*words, **options):
+    command = [sys.executable, "-m", *words]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, encoding="utf-8", errors="replace", **pipes, **options)
+
+
+def call(*words, expect=0):
+    process = start(*words)
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == expect, output
+    return output
+
+
+def summary(name):
+    return json.loads(Path("runs", name, "summary.json").read_bytes())
+
+
+def train(name, *settings):
+    output = call("my_project", "train", *settings, f"run.dir=runs/{name}")
+    assert "Traceback" not in output, output
+    return summary(name)["metrics"]
+
+
+def ddp():
+    assert train("ddp", "mnist", "trainer.strategy=ddp", *SAMPLE)["test/acc"] > 0.93
+
+
+def ddp_spawn():
+    assert train("ddp_spawn", "mnist", "trainer.strategy=ddp_spawn", *SAMPLE)["test/acc"] > 0.93
+
+
+def hogwild():
+    settings = ["hogwild.replicas=true", "data.num_workers=1"]
+    assert train("hogwild", "mnist_hogwild", *SAMPLE, *settings)["test/acc"] > 0.93
+
+
+def a3c():
+    assert train("a3c", "a3c_cartpole", "trainer.devices=2")["eval/return"] > 400
+
+
+def evolve():
+    short = ["evolve", "trainer.max_epochs=5"]
+    alone = train("evolve1", *short, "data.num_workers=0")
+    together = train("evolve2", *short, "trainer.devices=2", "data.num_workers=2")
+    assert alone["best/nll"] == together["best/nll"]
+
+
+def resume():
+    """After the command was killed, which must leave no process behind."""
+    settings = ["mnist", "data.source=sample", "trainer.max_epochs=6"]
+    process = start("my_project", "train", *settings, "run.dir=runs/killed")
+    next(line for line in process.stdout if line.startswith("epoch"))
+    while not Path("runs/killed/checkpoints/last.ckpt").exists():
+        time.sleep(0.05)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGTERM)  # on Windows, a kill
+    assert not psutil.wait_procs(family, timeout=10)[1]
+    assert "resumed from last.ckpt" in call("my_project", "resume")
+    assert summary("killed")["metrics"]["test/acc"] > 0.93
+    assert "finished" in call("my_project", "runs")
+
+
+def refusal():
+    output = call("my_project", "train", "trainer.strategy=ddp_fork", expect=2)
+    assert "which Windows does not have" in output
+
+
+def doctor():
+    assert "Training can work." in call("my_project", "doctor")
+
+
+if __name__ == "__main__":
+    assert sys.platform == "win32"
+    call("cookiecutter", str(ROOT), "--no-input")
+    os.chdir("my-project")
+    os.environ.update(PYTHONPATH=str(Path("src").absolute()), PYTHONIOENCODING="utf-8")
+    failed = False
+    for step in (ddp, ddp_spawn, hogwild, a3c, evolve, resume, refusal, doctor):
+        if step.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            began, verdict = time.monotonic(), "passed"
+            try:
+                step()
+            except Exception:
+                failed, verdict = True, f"FAILED\n{traceback.format_exc()}"
+            print(f"{step.__name__} ({time.monotonic() - began:.0f} s): {verdict}", flush=True)
+    sys.exit(failed)
