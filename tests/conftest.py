@@ -3,7 +3,9 @@ import os
 import pytest
 import torch
 
-torch.set_num_threads(1)  # tests fork, which hangs once OpenMP has started its threads
+# Tests fork, which is safe only until OpenMP has started its threads or CUDA has been asked for.
+torch.set_num_threads(1)
+os.environ.update(CUDA_VISIBLE_DEVICES="-1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,7 @@ class ForkedJob:
             os.killpg(self.pid, signal.SIGKILL)
 
 
-def command(*arguments, expect=0, fault=None, deadline=120):
+def command(*arguments, expect=0, fault=None, deadline=60):
     def main():
         os.environ.update(OMP_NUM_THREADS="1", SUPERVISOR=str(os.getpid()), FAULT=fault or "")
         os.environ.setdefault("WANDB_MODE", "disabled")

@@ -41,7 +41,7 @@ def test_fault_ends_the_run_and_is_shown_once(settings, fault, once):
 
 @pytest.mark.parametrize(
     ("settings", "fault"),
-    [(TWO, "sleep step 1 14"), (HOGWILD, "spin step 1 14"), (TWO, "SIGSTOP step 1 14")],
+    [(TWO, "sleep validation 1 24"), (HOGWILD, "spin step 1 14"), (TWO, "SIGSTOP step 1 14")],
 )
 def test_stall_names_the_rank_and_shows_every_stack(settings, fault):
     output = train(*settings, "run.stall_timeout=3", fault=fault, expect=1).output
@@ -107,7 +107,7 @@ def test_two_torchrun_nodes_make_one_run_and_restart_from_the_checkpoint():
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    settings = [fragile.config(), "model.pause=0.1"]
+    settings = [fragile.config(), "model.pause=0.1", "run.threads=1"]
     nodes = [start("train", *settings, launcher=[*torchrun, f"--node-rank={n}"]) for n in (0, 1)]
     try:
         next(line for line in nodes[0].stdout if line.startswith("epoch 2"))
@@ -122,5 +122,5 @@ def test_two_torchrun_nodes_make_one_run_and_restart_from_the_checkpoint():
     assert (run.read("plan.json")["num_nodes"], run.read("plan.json")["strategy"]) == (2, "ddp")
     assert len({path.name.rpartition("-")[2] for path in run.folder.glob("wandb/*run-*")}) == 1
     command("train", fragile.config(), "run.dir=whole", *TWO)
-    assert faults.same_weights(run.folder, "whole")
+    assert faults.same_weights(run.folder, "whole"), (run.rows, fragile.rows("whole"), run.output)
     assert len(fragile.rows(run.folder)) == len(fragile.rows("whole"))

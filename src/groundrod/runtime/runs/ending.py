@@ -20,7 +20,7 @@ class Ending:
         self.signal: int | None = None
         self.training: Literal["saved", "unsaved", "saving"] = "saved"
         self._signalled_at = self._over_at = self._deadline = float("inf")
-        self._at_once = self._done = self._halted = False
+        self._at_once = self._done = False
         self._errors: list[tuple[int, str]] = []
 
     @property
@@ -53,12 +53,12 @@ class Ending:
 
     def fail(self, text: str, kind: str) -> None:
         kind = "echo" if kind == "cause" and any(echo in text for echo in _ECHOES) else kind
-        self._errors.append((_KINDS.index(kind), text))
+        if not self._done:
+            self._errors.append((_KINDS.index(kind), text))
         self._within(_SECONDS_FOR_OTHER_ERRORS)
 
     def halt(self, terminated_rank: int | None) -> None:
         """The ranks have saved, and wait to be ended."""
-        self._halted = True
         if terminated_rank is not None:
             self.fail(f"rank {terminated_rank} was sent SIGTERM. The run has saved.", "cause")
         self._within(0 if self.signal else _SECONDS_FOR_OTHER_ERRORS)
@@ -68,8 +68,7 @@ class Ending:
         self._within(_SECONDS_TO_EXIT)
 
     def exited(self, status: int) -> None:
-        if not self._done:
-            self.fail(f"rank 0 ended early, with exit status {status}.", "symptom")
+        self.fail(f"rank 0 ended early, with exit status {status}.", "symptom")
         self._within(0)
 
     def is_over(self) -> bool:
@@ -90,7 +89,7 @@ class Ending:
         """The status, the exit code, and the error to show."""
         kind, text = min(self._errors, key=lambda error: error[0], default=(None, None))
         refused = kind == _KINDS.index("refusal")
-        if self._done and not refused:
+        if self._done and text is None:
             return "finished", 0, None
         if self.signal:
             return "interrupted", 128 + self.signal, text if refused else None

@@ -68,6 +68,6 @@ class Job:
 
     def kill(self) -> None:
         self._process.kill()
-        kill_marked(LINK_VARIABLE, self._token)
+        kill_marked(LINK_VARIABLE, self._token, os.getpid())
         for relay in self._relays:
             relay.join(timeout=1)

@@ -18,6 +18,7 @@ from . import link
 from .watchdog import STACK_SIGNAL, Beat, Phase
 
 _SECONDS_BETWEEN_BEATS = 0.25
+_COMPILER = ("convert_frame.py", "compile_fx.py")
 
 
 class Pulse:
@@ -51,16 +52,21 @@ class Pulse:
         self.stop_requested = self.terminated = True
 
     def _repeat(self) -> None:
-        count = None
+        wants_stack = False
         while True:
             time.sleep(_SECONDS_BETWEEN_BEATS)
-            beat = replace(self.beat)
-            if beat.count == count:
-                frame = sys._current_frames()[threading.main_thread().ident or 0]
-                beat.stack = "".join(traceback.format_stack(frame))
-                del frame
-            count = beat.count
-            self.stop_requested |= link.ask("beat", beat)
+            stop, wants_stack = link.ask("beat", self._observe(wants_stack))
+            self.stop_requested |= stop
+
+    def _observe(self, with_stack: bool) -> Beat:
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        lines = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)]
+        return replace(
+            self.beat,
+            place=hash(tuple(lines)),
+            compiling=any(file.endswith(_COMPILER) for file, _ in lines),
+            stack="".join(traceback.format_stack(frame)) if with_stack else "",
+        )
 
 
 def current() -> Pulse:
@@ -76,7 +82,7 @@ def ignore_terminal() -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     if STACK_SIGNAL:
-        faulthandler.register(STACK_SIGNAL, file=2, all_threads=False)
+        faulthandler.register(STACK_SIGNAL, file=2, all_threads=True)
 
 
 class Phases(Callback, upstream.LoopHooks):

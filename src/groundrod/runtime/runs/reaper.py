@@ -1,6 +1,6 @@
 """End every process that inherited a mark in its environment, orphans too.
 
-As a program, `python -m ...reaper NAME VALUE` does so when its input closes, which even SIGKILL of
+As a program, `python -m ...reaper NAME VALUE OWNER` does so when its input closes, which even SIGKILL of
 its parent brings about.
 """
 
@@ -21,7 +21,9 @@ from ..project import PACKAGE
 _SWEEPERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
-def kill_marked(name: str, value: str) -> None:
+def kill_marked(name: str, value: str, owner: int) -> None:
+    """But not `owner`, which on Windows shows a mark that it has set for its children."""
+
     def marked(process: psutil.Process) -> bool:
         try:
             return process.environ().get(name) == value and not any(
@@ -32,9 +34,7 @@ def kill_marked(name: str, value: str) -> None:
 
     deadline = time.monotonic() + 3  # a process stuck in a driver can't be killed
     while time.monotonic() < deadline:
-        doomed = [
-            each for each in psutil.process_iter() if each.pid != os.getpid() and marked(each)
-        ]
+        doomed = [each for each in psutil.process_iter() if each.pid != owner and marked(each)]
         if not doomed:
             return
         for process in doomed:
@@ -48,7 +48,7 @@ def watching(name: str) -> Iterator[dict[str, str]]:
     """Yields a mark for environments. What has it ends with this block, or this process."""
     mark = f"{PACKAGE.upper()}_{name}", secrets.token_hex(16)
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, *mark],
+        [sys.executable, "-P", "-m", __name__, *mark, str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -61,4 +61,4 @@ def watching(name: str) -> Iterator[dict[str, str]]:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.stdin.read()
-    kill_marked(*sys.argv[1:3])
+    kill_marked(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -100,9 +100,10 @@ class Supervisor:
     def _on_joined(self, opened: Opened) -> None:
         self._watchdog.shared = opened.folder / ".alive"
 
-    def _on_beat(self, beat: Beat) -> bool:
+    def _on_beat(self, beat: Beat) -> tuple[bool, bool]:
+        """Returns whether to stop, and whether to send a stack."""
         self._watchdog.hear(beat)
-        return self._ending.signal is not None
+        return self._ending.signal is not None, self._watchdog.stalled_at is not None
 
     def _on_output(self, text: str, stream: TextIO) -> None:
         self._screen.write(text, stream)

@@ -15,9 +15,7 @@ Phase = Literal["starting", "stepping", "between", "ended"]
 STACK_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
 
 _LENIENCE = 10
-_BUSY_CORES, _BUSY_BYTES = 0.2, 2000  # per second
-_SILENT_SECONDS = 2
-_COMPILER = ("convert_frame.py", "compile_fx.py")
+_BUSY_CORES, _BUSY_BYTES = 0.2, 5000  # per second; the beats themselves are about 1,000 bytes
 _WAITS_FOR_OTHERS = ("distributed", "run_backward", "strategies")
 
 
@@ -28,26 +26,27 @@ class Beat:
     began: float  # of two processes that claim a rank, the later one has taken over
     count: int = 0
     phase: Phase = "starting"
-    stack: str = ""  # only when `count` has stood still
+    place: int = 0  # a hash of its stack
+    compiling: bool = False
+    stack: str = ""  # only on request
 
 
 @dataclass
 class _Rank:
     beat: Beat
-    heard: float
     advanced: float
     moved: float  # when its stack last changed
     usage: tuple[float, float] | None = None
 
     @property
     def stepping(self) -> bool:
-        compiling = any(name in self.beat.stack for name in _COMPILER)
-        return self.beat.phase == "stepping" and not compiling
+        return self.beat.phase == "stepping" and not self.beat.compiling
 
 
 class Watchdog:
     def __init__(self, timeout: float | None) -> None:
         self.shared: Path | None = None  # touched by the supervisors of a run's other ranks
+        self.stalled_at: float | None = None  # from then on, the ranks send their stacks
         self._timeout = timeout
         self._ranks: dict[int, _Rank] = {}
         self._now = self._excused = self._touched = 0.0  # on a clock that skips sleep and Ctrl-Z
@@ -56,15 +55,15 @@ class Watchdog:
     def hear(self, beat: Beat) -> None:
         now, known = self._now, self._ranks.get(beat.rank)
         if known is None or beat.began > known.beat.began:
-            self._ranks[beat.rank] = _Rank(beat, now, now, now)
+            self._ranks[beat.rank] = _Rank(beat, now, now)
         elif beat.began == known.beat.began and beat.count >= known.beat.count:
             if beat.count > known.beat.count:
                 known.advanced = now
                 if not known.stepping:
                     self._excuse()
-            if (beat.count, beat.stack) != (known.beat.count, known.beat.stack):
+            if (beat.count, beat.place) != (known.beat.count, known.beat.place):
                 known.moved = now
-            known.beat, known.heard = beat, now
+            known.beat = beat
 
     def check(self) -> str | None:
         """Returns what is wrong, or None."""
@@ -78,9 +77,11 @@ class Watchdog:
                 return (
                     f"rank {number} was killed or crashed. The system may have run out of memory."
                 )
-        if self._timeout and (quiet := self._stalled(self._timeout, seconds)):
-            return self._describe_stall(quiet)
-        return None
+        if not (self._timeout and (quiet := self._stalled(self._timeout, seconds))):
+            self.stalled_at = None
+            return None
+        self.stalled_at = self.stalled_at or self._now
+        return self._describe_stall(quiet) if self._now - self.stalled_at > 1.4 else None
 
     def _excuse(self) -> None:
         """Ranks wait for each other, so slow but healthy work in one excuses all."""
@@ -94,7 +95,8 @@ class Watchdog:
         for rank in ranks:
             before = rank.usage
             slow = not rank.stepping and self._now - rank.advanced > 0.6
-            rank.usage = _usage(rank.beat.pid) if slow else None
+            # Not while it sends its stack, which would look like work.
+            rank.usage = _usage(rank.beat.pid) if slow and not self.stalled_at else None
             if before and rank.usage:
                 computing = abs(rank.usage[0] - before[0]) > _BUSY_CORES * seconds
                 spinning = self._now - rank.moved > _LENIENCE * timeout
@@ -116,16 +118,19 @@ class Watchdog:
     def _describe_stall(self, seconds: float) -> str:
         stacks, suspects = [], []
         for number, rank in sorted(self._ranks.items()):
+            if not _alive(rank.beat.pid):
+                continue
             stack = rank.beat.stack.rstrip()
-            silent = self._now - rank.heard > min(_SILENT_SECONDS, seconds / 2)
+            silent = not stack
             innermost = "".join(stack.rpartition('  File "')[2].splitlines()[:1])
-            if silent or (stack and not any(name in innermost for name in _WAITS_FOR_OTHERS)):
+            stood_still = self._now - rank.advanced >= seconds
+            if stood_still and not any(name in innermost for name in _WAITS_FOR_OTHERS):
                 suspects.append(number)
             if silent or "_try_get_data" in stack:
                 _dump_stacks(rank.beat.pid, of_children=not silent)
             if silent:
                 stack = "  It does not answer: it is suspended, or stuck outside Python."
-            stacks.append(f"rank {number} (pid {rank.beat.pid}):\n{stack or '  It is running.'}")
+            stacks.append(f"rank {number} (pid {rank.beat.pid}):\n{stack}")
         who = ", ".join(f"rank {number}" for number in suspects or sorted(self._ranks))
         return "\n".join(
             [
