@@ -60,7 +60,9 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m ruff format --check .
 	$(INTERPRETER) -m mypy
 
-.PHONY: faults test-windows  # only: template
+.PHONY: bench faults test-windows  # only: template
+bench: $(call needs,bench)  # only: template
+	$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 faults: $(call needs,dev)  # only: template
 	$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
 test-windows:  # only: template

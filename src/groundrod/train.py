@@ -1,11 +1,10 @@
 """The one path of a run: config -> plan -> Trainer -> run folder.
 
-The supervisor runs this module in a process of its own. Under `ddp`, Lightning runs it again for
-each further rank.
+It runs in a process of its own, below the supervisor. Under `ddp`, Lightning runs it again for each
+further rank.
 """
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -133,7 +132,3 @@ def main() -> int:
         report_failure(error)
         return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

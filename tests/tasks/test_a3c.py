@@ -9,10 +9,9 @@ from lightning.pytorch import Trainer, seed_everything
 from PIL import Image
 
 from groundrod.runtime import Refusal
-from groundrod.tasks.a3c import A3C, Environments
+from groundrod.tasks.a3c import A3C, Environments, rollout
 from groundrod.tasks.a3c.envs import Envs
 from groundrod.tasks.a3c.network import ActorCritic
-from groundrod.tasks.a3c.rollout import Rollout, advantages, collect
 
 from harness import finish, start, train
 
@@ -48,10 +47,10 @@ def test_advantages_against_worked_values():
     ended = torch.tensor([[0, 0, 0], [0, 1, 1], [0, 0, 0]]).bool()
     cut = torch.tensor([[0, 0, 0], [0, 0, 10.0], [0, 0, 0]])
     rewards, values = (torch.tensor(x).repeat(3, 1).T for x in ([1.0, 2, 3], [2.0, 4, 6]))
-    rollout = Rollout(None, None, rewards, ended, cut, torch.full((3,), 8.0), None, None)
-    returns = values + advantages(rollout, rewards, values, gamma=0.5, gae_lambda=1)
+    steps = rollout.Rollout(None, None, rewards, ended, cut, torch.full((3,), 8.0), None, None)
+    returns = values + rollout.advantages(steps, rewards, values, gamma=0.5, gae_lambda=1)
     assert returns.T.tolist() == [[3.75, 5.5, 7], [2, 2, 7], [4.5, 7, 7]]
-    gae = advantages(rollout, rewards, values, gamma=0.5, gae_lambda=0.5)
+    gae = rollout.advantages(steps, rewards, values, gamma=0.5, gae_lambda=0.5)
     assert gae.T.tolist() == [[1.3125, 1.25, 1], [0.5, -2, 1], [1.75, 3, 1]]
 
 
@@ -62,18 +61,18 @@ def test_no_step_is_spent_on_a_reset_and_only_truncation_bootstraps(truncated):
         envs.reset([0, 1])
         network = ActorCritic(envs, 8, lstm=False)
         torch.nn.init.constant_(network.critic.bias, 5)
-        rollout = collect(network, envs, network.blank_memory(2), steps=4)
-    assert rollout.observations[:, 0, 0].abs().tolist() == [1, 0, 1, 0]
-    assert rollout.ended[:, 0].tolist() == [False, True, False, True]
-    assert rollout.cut_values[:, 0].tolist() == [0, 5 * truncated] * 2
+        steps = rollout.collect(network, envs, network.blank_memory(2), steps=4)
+    assert steps.observations[:, 0, 0].abs().tolist() == [1, 0, 1, 0]
+    assert steps.ended[:, 0].tolist() == [False, True, False, True]
+    assert steps.cut_values[:, 0].tolist() == [0, 5 * truncated] * 2
 
 
 def test_memory_is_wiped_at_an_episodes_end_and_carried_between_rollouts():
     with closing(Envs("Cue-v0", 2, {"delay": 2})) as envs:
         envs.reset([0, 1])
         network = ActorCritic(envs, 8, lstm=True)
-        first = collect(network, envs, network.blank_memory(2), steps=2)
-        second = collect(network, envs, first.last_memory, steps=3)
+        first = rollout.collect(network, envs, network.blank_memory(2), steps=2)
+        second = rollout.collect(network, envs, first.last_memory, steps=3)
     features, memory = network(second.observations, second.first_memory, second.ended)
     torch.testing.assert_close(memory, second.last_memory)
     fresh, _ = network(second.observations[1:], network.blank_memory(2))

@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 from groundrod.runtime import Refusal
-from groundrod.tasks.image_folder import ImageClassifier, ImageFolderData
-from groundrod.tasks.pictures import open_picture
+from groundrod.tasks import image_folder, pictures
 
 from harness import finish, start, train
 
@@ -30,7 +29,7 @@ def photos(root, count=12):
 
 
 def prepared(root):
-    data = ImageFolderData(root)
+    data = image_folder.ImageFolderData(root)
     data.setup("fit")
     return data
 
@@ -49,14 +48,14 @@ def prepared(root):
 )
 def test_every_mode_gives_the_same_grey(image):
     image.save("grey.tiff")
-    assert open_picture(Path("grey.tiff"), 64).getpixel((0, 0)) == (128, 128, 128)
+    assert pictures.open_picture(Path("grey.tiff"), 64).getpixel((0, 0)) == (128, 128, 128)
 
 
 def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (40, 20)).save("turned.jpg", exif=exif)
-    assert open_picture(Path("turned.jpg"), 64).size == (20, 40)
+    assert pictures.open_picture(Path("turned.jpg"), 64).size == (20, 40)
 
 
 def test_splits_with_and_without_their_own_folders():
@@ -76,18 +75,18 @@ def test_unreadable_images_are_named():
     Image.effect_noise((99, 99), 50).save(whole)
     whole.write_bytes(whole.read_bytes()[:2000])
     with pytest.raises(Refusal, match=r"cut\.png"):
-        open_picture(whole, 64)
+        pictures.open_picture(whole, 64)
     Path("photos/=red/empty.jpg").touch()
     with pytest.raises(Refusal, match=r"empty\.jpg"):
         prepared("photos")
 
 
 def test_architecture_by_name():
-    model = ImageClassifier("resnet18", size=32)
+    model = image_folder.ImageClassifier("resnet18", size=32)
     model.on_load_checkpoint({"class_names": list("abc")})
     assert model(model.example_input_array).shape == (2, 3)
     with pytest.raises(ValueError, match="Try resnet18"):
-        ImageClassifier("resnet-18")
+        image_folder.ImageClassifier("resnet-18")
 
 
 def test_trains_with_workers_and_predicts_without_the_training_data():

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from groundrod.runtime import Refusal
-from groundrod.tasks.mnist import MNISTData, files
+from groundrod.tasks.mnist import Classic, MNISTData, files
 
 from harness import finish, start, train
 
@@ -80,8 +80,8 @@ def test_downloads_once_and_validates_on_training_digits(mirror):
 
 def test_unpacked_files_give_the_same_digits(mirror):
     packed = prepared(mirrors=mirror.urls)
-    for archive in list(packed.folder.iterdir()):
-        archive.with_suffix("").write_bytes(gzip.decompress(archive.read_bytes()))
+    for archive in list(packed.folder.glob("*.gz")):
+        assert archive.with_suffix("").read_bytes() == gzip.decompress(archive.read_bytes())
         archive.unlink()
     unpacked = prepared(source="full", mirrors=NOWHERE)
     assert torch.equal(packed.splits["test"].tensors[0], unpacked.splits["test"].tensors[0])
@@ -92,6 +92,7 @@ def test_truncated_file_is_named_or_fetched_again(mirror, unpack):
     path = prepared(mirrors=mirror.urls).folder / "t10k-images-idx3-ubyte.gz"
     content = gzip.decompress(path.read_bytes()) if unpack else path.read_bytes()
     path.unlink()
+    path.with_suffix("").unlink()
     (path.with_suffix("") if unpack else path).write_bytes(content[:-784])
     with pytest.raises(Refusal, match=r"t10k-images-idx3-ubyte.* is truncated"):
         prepared(mirrors=NOWHERE)
@@ -103,6 +104,15 @@ def test_broken_download_leaves_nothing_and_full_refuses(mirror):
     with pytest.raises(Refusal, match="the download failed"):
         prepared(source="full", mirrors=mirror.urls)
     assert not list(Path("data/MNIST/raw").iterdir())
+
+
+def test_read_only_folder_is_read_packed(mirror, monkeypatch):
+    monkeypatch.setattr(files, "unpack", lambda folder: None)
+    assert prepared(mirrors=mirror.urls).splits["test"][0][1] == 7
+
+
+def test_classic_network_has_its_known_size():
+    assert sum(weight.numel() for weight in Classic().parameters()) == 21_840
 
 
 def test_batches_are_normalised():

@@ -57,6 +57,7 @@ def _fill(tensor: Any) -> None:
 def shared_memory(method: str) -> str:
     import torch.multiprocessing
 
+    torch.set_num_threads(1)  # as before every fork, which hangs once OpenMP has started threads
     tensor = torch.zeros(2**22).share_memory_()
     _in_child(method, _fill, tensor)
     _require(bool((tensor == 7).all()))

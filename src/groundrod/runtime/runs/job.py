@@ -17,7 +17,7 @@ from .reaper import kill_marked
 
 # glibc returns freed tensors to the kernel and faults them in again at every step. These keep
 # them, and mean nothing elsewhere.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 class Job:
@@ -26,7 +26,7 @@ class Job:
     ) -> None:
         self._token = token
         self._inbox = inbox
-        environment = _ALLOCATOR | dict(os.environ)
+        environment = ALLOCATOR | dict(os.environ)
         environment |= {LINK_VARIABLE: token, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
         environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
         # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
@@ -41,7 +41,7 @@ class Job:
             for name in (*RANK_VARIABLES, "TORCHELASTIC_USE_AGENT_STORE"):
                 environment.pop(name, None)
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{PACKAGE}.train"],
+            [sys.executable, "-m", f"{PACKAGE}.launch"],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,7 +1,6 @@
 """End every process that inherited a mark in its environment, orphans too.
 
-As a program, `python -m ...reaper NAME VALUE OWNER` does so when its input closes, which even SIGKILL of
-its parent brings about.
+As a program, it does so when its input closes, which even SIGKILL of its parent brings about.
 """
 
 import os

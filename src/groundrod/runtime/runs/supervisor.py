@@ -163,6 +163,7 @@ class Supervisor:
         if error:
             self._screen.say(f"error: {error}", sys.stderr)
         if (record := self._record) is None:
+            self._tracker.finish(code, None, self._ending.out_of_time)
             return code
         try:
             record.close(status, error)
@@ -181,5 +182,5 @@ class Supervisor:
             self._screen.say(f"to continue: {command}")
         self._screen.say(f"run: {where}")
         if not finished:
-            os._exit(code)  # W&B would go on waiting at exit
+            os._exit(code)  # W&B would wait for its server again at exit
         return code

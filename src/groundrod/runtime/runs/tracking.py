@@ -118,6 +118,7 @@ class Tracker:
     ) -> tuple[str | None, bool]:
         """Returns a line for the screen, and whether W&B has stopped working."""
         if (run := self._run) is None:
+            wandb.teardown()
             return None, True
         sync = shell_line([*python_module("wandb"), "sync", short_path(run.settings.sync_dir)])
         lines = [f"wandb: the upload did not finish. To complete it: {sync}"]
@@ -137,7 +138,7 @@ class Tracker:
         thread.start()
         while thread.is_alive() and not out_of_time():
             thread.join(0.05)
-        return lines[-1], not thread.is_alive()
+        return lines[-1], lines[-1] == success
 
 
 def _finish_seconds() -> float:

@@ -1,6 +1,7 @@
 """Handwritten digits."""
 
+from .classic import Classic
 from .data import MNISTData
 from .model import Classifier
 
-__all__ = ["Classifier", "MNISTData"]
+__all__ = ["Classic", "Classifier", "MNISTData"]

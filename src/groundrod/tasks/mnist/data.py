@@ -67,6 +67,7 @@ class MNISTData(LightningDataModule):
                     problem, "data.root=FOLDER that holds MNIST/raw, or data.source=sample"
                 )
             print(f"{problem}\nUsing the built-in sample of 6,000 digits, so accuracy is lower.")
+        files.unpack(self.folder)
 
     def setup(self, stage: str) -> None:
         if self.splits:

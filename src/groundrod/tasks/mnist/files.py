@@ -5,7 +5,7 @@ import io
 import math
 import socket
 import tempfile
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -93,11 +93,23 @@ def _header(content: bytes) -> tuple[list[int], int]:
 
 
 def _read(archive: Path) -> Array:
+    """Mapped, so that all processes share one copy. Only in a read-only folder has each its own."""
     if (path := _intact(archive)) is None:
         raise _unreadable(archive)
-    content = gzip.decompress(path.read_bytes()) if path == archive else path.read_bytes()
-    shape, offset = _header(content)
-    return np.frombuffer(content, np.uint8, offset=offset).reshape(shape).copy()
+    if path == archive:
+        content = bytearray(gzip.decompress(path.read_bytes()))
+        shape, offset = _header(bytes(content[:16]))
+        return np.frombuffer(content, np.uint8, offset=offset).reshape(shape)
+    with path.open("rb") as file:
+        shape, offset = _header(file.read(16))
+    return np.memmap(path, np.uint8, "c", offset, tuple(shape))
+
+
+def unpack(folder: Path) -> None:
+    for archive in (folder / name for name in ARCHIVES if _intact(folder / name) == folder / name):
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as staging:
+            Path(staging, "file").write_bytes(gzip.decompress(archive.read_bytes()))
+            Path(staging, "file").replace(archive.with_suffix(""))
 
 
 def _unreadable(archive: Path) -> Refusal:

@@ -20,9 +20,11 @@ class Classifier(LightningModule):
         lr: NonNegativeFloat = 0.01,
         weight_decay: NonNegativeFloat = 0.05,
         width: PositiveInt = 16,
+        label_smoothing: NonNegativeFloat = 0.05,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
+        self.loss = nn.CrossEntropyLoss(label_smoothing=label_smoothing)
         self.net = nn.Sequential(
             *_block(1, width, kernel=5, stride=2),
             *_block(width, 2 * width, kernel=3, stride=2),
@@ -42,7 +44,7 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         images, labels = batch
-        loss = nn.functional.cross_entropy(self(images), labels, label_smoothing=0.05)
+        loss: Tensor = self.loss(self(images), labels)
         self.log("train/loss", loss, prog_bar=True)
         return loss
 

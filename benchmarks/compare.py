@@ -1,0 +1,119 @@
+"""`make bench`: run us and each baseline in turn, then write the table and the chart."""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from measuring import HERE, Figures, measure
+from PIL import Image
+from publishing import RESULTS, publish
+
+Jobs = dict[str, Callable[[], Figures]]
+TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
+
+
+def ours(*settings: str, memory: bool = False) -> Callable[[], Figures]:
+    return partial(measure, "-m", "groundrod", "train", *settings, *TWO, memory=memory)
+
+
+def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], Figures]:
+    return partial(measure, str(HERE / "baselines" / f"{name}.py"), *arguments, memory=memory)
+
+
+def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
+    data = (f"data.root={root}", "data.source=full", f"run.seed={repeat}")
+    classic = ("mnist_classic", *data, "trainer.max_epochs=2")
+
+    def ceiling() -> Figures:
+        from groundrod.runtime.runs.job import ALLOCATOR
+
+        os.environ.update(ALLOCATOR)
+        try:
+            return baseline("ceiling")()
+        finally:
+            for name in ALLOCATOR:
+                del os.environ[name]
+
+    return {
+        "mnist_hogwild": ours("mnist_hogwild", *data, "callbacks.t._target_=stopwatch.FirstStep"),
+        "import": partial(measure, "-c", "import lightning"),
+        "lightning_ddp": baseline("lightning_ddp", root, memory=True),
+        "classic_ddp": ours(*classic, "trainer.strategy=ddp"),
+        "plain_hogwild": baseline("plain_hogwild", root),
+        "classic_hogwild": ours(*classic, memory=True),
+        "ceiling": ceiling,
+    }
+
+
+def commands(scratch: Path, root: str, repeat: int) -> Jobs:
+    if not (scratch / "runs").exists():
+        short = ("mnist", "data.source=sample", "trainer.max_steps=1", "run.dir=runs/0")
+        measure("-m", "groundrod", "train", *short, inside=scratch)
+        for copy in range(1, 10):
+            shutil.copytree(scratch / "runs/0", scratch / f"runs/{copy}")
+    words = {"help": "--help", "runs": "runs"}
+    return {
+        name: partial(measure, "-m", "groundrod", word, inside=scratch)
+        for name, word in words.items()
+    }
+
+
+def pong(scratch: Path, root: str, repeat: int) -> Jobs:
+    short = ["data.total_steps=32000", "data.eval_every=16000", "trainer.limit_test_batches=0"]
+    return {
+        "pong": ours("a3c_pong", *short, "data.eval_max_steps=10"),
+        "stepwise_a3c": baseline("stepwise_a3c"),
+        "sb3_pong": baseline("sb3_a2c", "pong"),
+    }
+
+
+def cartpole(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {
+        "cartpole": ours("a3c_cartpole", f"run.seed={repeat}"),
+        "sb3_cartpole": baseline("sb3_a2c", "cartpole", str(repeat)),
+    }
+
+
+def images(scratch: Path, root: str, repeat: int) -> Jobs:
+    noise = np.random.default_rng(0)
+    for number in range(0 if (scratch / "photos").exists() else 1000):
+        path = scratch / "photos" / str(number % 4) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise.integers(0, 256, (24, 32, 3), np.uint8)).resize((640, 480)).save(path)
+    short = ("image_folder", f"data.root={scratch / 'photos'}", "trainer.max_epochs=3")
+    return {f"workers_{n}": ours(*short, f"data.num_workers={n}") for n in ("auto", 0, 1, 2)}
+
+
+GROUPS = {group.__name__: group for group in (mnist, commands, pong, cartpole, images)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="data", help="holds MNIST/raw, or gets it")
+    parser.add_argument("--repeats", type=int, default=3, help="CartPole has at least five seeds")
+    parser.add_argument("--only", nargs="*", choices=GROUPS, default=GROUPS)
+    options = parser.parse_args()
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    root = str(Path(options.data).absolute())
+    with tempfile.TemporaryDirectory() as scratch:
+        for group in options.only:
+            fresh: dict[str, list[Figures]] = {}
+            for repeat in range(max(options.repeats, 5 if group == "cartpole" else 1)):
+                for name, job in GROUPS[group](Path(scratch), root, repeat).items():
+                    figures = {key: float(f"{value:.6g}") for key, value in job().items()}
+                    fresh.setdefault(name, []).append(figures)
+                    print(name, figures, flush=True)
+            results |= fresh
+            lines = (f"{json.dumps(name)}: {json.dumps(runs)}" for name, runs in results.items())
+            RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    publish(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Turn measurements into the table and the chart in docs/template/benchmarks.md."""
+
+import re
+from statistics import median
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from measuring import HERE, Figures
+
+RESULTS = HERE / "results.json"
+PAGE = HERE.parent / "docs/template/benchmarks.md"
+RATE = "perf/samples_per_s"
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: str  # job:figure
+    against: str
+    theirs: str  # of several, the best counts
+    target: float
+    more_is_better: bool = True
+
+
+def rows() -> list[Row]:
+    hogwild = "Classic network, `hogwild`, samples/s", f"classic_hogwild:{RATE}"
+    stock = "stock Lightning DDP", "lightning_ddp:rate"
+    importing = "`import lightning`", "import:seconds"
+    fixed = "the best of 0, 1 and 2 workers", " ".join(f"workers_{n}:{RATE}" for n in range(3))
+    pong = "Pong, agent steps/s", f"pong:{RATE}"
+    whole = "`mnist_hogwild`, whole command, s", "mnist_hogwild:seconds"
+    cartpole = "CartPole, training time, s", "cartpole:train/seconds"
+    memory = "Classic network, `hogwild`, peak PSS, MB", "classic_hogwild:memory"
+    return [
+        Row(*hogwild, *stock, 3.5),
+        Row(*hogwild, "plain Hogwild", "plain_hogwild:rate", 3),
+        Row(*hogwild, "two bare loops", "ceiling:rate", 0.8),
+        Row("Classic network, `ddp`, samples/s", f"classic_ddp:{RATE}", *stock, 2.5),
+        Row(*pong, "stepwise LSTM A3C", "stepwise_a3c:rate", 4),
+        Row(*pong, "SB3's A2C", "sb3_pong:rate", 4),
+        Row("`image_folder`, `auto` workers, samples/s", f"workers_auto:{RATE}", *fixed, 0.9),
+        Row(*whole, "plain Hogwild", "plain_hogwild:seconds", 0.75, False),
+        Row(*cartpole, "SB3's A2C", "sb3_cartpole:training", 0.25, False),
+        Row("Launch to first step, s", "mnist_hogwild:first_step", *importing, 1.6, False),
+        Row("`--help`, s", "help:seconds", *importing, 0.1, False),
+        Row("`runs`, with ten runs, s", "runs:seconds", *importing, 0.1, False),
+        Row(*memory, stock[0], "lightning_ddp:memory", 1, False),
+    ]
+
+
+def publish(results: dict[str, list[Figures]]) -> None:
+    def values(source: str) -> list[float]:
+        job, figure = source.split(":")
+        return [run[figure] for run in results.get(job, [])]
+
+    def shown(numbers: list[float]) -> str:
+        three = (median(numbers), min(numbers), max(numbers))
+        return "{} ({} to {})".format(*(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in three))
+
+    lines = ["| Measure | Ours | Baseline | Its figure | Ratio | Target |", "|---" * 6 + "|"]
+    bars = {}
+    for row in rows():
+        ours, candidates = values(row.ours), [values(each) for each in row.theirs.split()]
+        if not (ours and all(candidates)):
+            continue
+        theirs = max(candidates, key=median)
+        ratio = median(ours) / median(theirs)
+        met = ratio >= row.target if row.more_is_better else ratio <= row.target
+        target = f"{'≥' if row.more_is_better else '≤'} {row.target:g}" + (
+            "" if met else ", **missed**"
+        )
+        cells = row.measure, shown(ours), row.against, shown(theirs), f"{ratio:.2f}", target
+        lines.append(f"| {' | '.join(cells)} |")
+        label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}".replace("`", "")
+        bars[label] = (ratio, row.target) if row.more_is_better else (1 / ratio, 1 / row.target)
+    table = "\n".join(lines) + "\n"
+    print(table)
+    page = re.sub(r"\| Measure .*\n(\|.*\n)*", lambda _: table, PAGE.read_text("utf-8"), count=1)
+    PAGE.write_text(page, "utf-8")
+    _chart(bars)
+
+
+def _chart(bars: dict[str, tuple[float, float]]) -> None:
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    axes = figure.subplots()
+    gains, targets = zip(*bars.values(), strict=True)
+    drawn = axes.barh(list(bars), [gain - 1 for gain in gains], left=1, color="#1769c2")
+    axes.bar_label(drawn, [f"{gain:.2g}x" for gain in gains], padding=12)
+    axes.plot(targets, list(bars), "|", color="#d9480f", markersize=18, mew=2, label="target")
+    axes.set(xscale="log", xlim=(0.4, 2 * max(gains)), xlabel="times better than the baseline")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.tick_params(axis="y", labelsize=8)
+    axes.invert_yaxis()
+    axes.legend()
+    figure.savefig(PAGE.with_suffix(".png"), dpi=90)
