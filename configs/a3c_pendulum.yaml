@@ -3,13 +3,15 @@ model:
   env_id: ${data.env_id}
   env_options: ${data.env_options}
   gamma: 0.95
+  entropy_weight: 0 # the bonus would widen the Gaussian faster than the policy learns
+  value_weight: 30
 
 data:
   _target_: groundrod.tasks.a3c.Environments
   env_id: Pendulum-v1
   env_options: {}
-  total_steps: 600_000
-  eval_every: 20_000
+  total_steps: 1_200_000
+  eval_every: 40_000
 
 trainer:
   strategy: hogwild

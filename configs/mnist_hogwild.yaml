@@ -11,6 +11,7 @@ data:
 
 trainer:
   strategy: hogwild
+  max_epochs: 2
 
 run:
   monitor: val/acc

@@ -1,11 +1,18 @@
 """Every use of a private name of Lightning or torch. A test says which one an upgrade moved."""
 
+from functools import cache, lru_cache
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.loops import (
+    _EvaluationLoop,
+    _FitLoop,
+    _TrainingEpochLoop,
+    training_epoch_loop,
+)
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.trainer import call
+from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
 from torch import Tensor
 
 
@@ -19,6 +26,7 @@ class ObservedTrainer(Trainer):
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         # Lightning's SIGTERM handler calls a collective, in the middle of whatever is running.
         vars(self._signal_connector)["register_signal_handlers"] = _nothing
+        trim_step_overhead()
         self.on_rank_start()
         try:
             result = super()._run(*args, **kwargs)
@@ -31,6 +39,20 @@ class ObservedTrainer(Trainer):
 
 def _nothing() -> None:
     pass
+
+
+@cache
+def trim_step_overhead() -> None:
+    """Each step would inspect training_step's signature, and each log call move all its state."""
+    inspector = vars(training_epoch_loop)["is_param_in_hook_signature"]
+    vars(training_epoch_loop)["is_param_in_hook_signature"] = lru_cache(1)(inspector)
+    move = _ResultMetric.to
+
+    def move_if_elsewhere(result: Any, *args: Any, **kwargs: Any) -> Any:
+        there = result.is_tensor and args == (result.value.device,)
+        return result if there else move(result, *args, **kwargs)
+
+    _ResultMetric.to = move_if_elsewhere  # type: ignore[method-assign,assignment]
 
 
 def call_interrupt_hooks(trainer: Trainer) -> None:

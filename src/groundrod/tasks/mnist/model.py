@@ -28,10 +28,11 @@ class Classifier(LightningModule):
         self.net = nn.Sequential(
             *_block(1, width, kernel=5, stride=2),
             *_block(width, 2 * width, kernel=3, stride=2),
-            *_block(2 * width, 2 * width, kernel=3, stride=1),
+            *_block(2 * width, 3 * width, kernel=3, stride=1),
+            *_block(3 * width, 4 * width, kernel=3, stride=1),
             nn.Flatten(),
             nn.Dropout(0.2),
-            nn.Linear(2 * width * 7 * 7, 10),
+            nn.Linear(4 * width * 3 * 3, 10),
         )
         self.to(memory_format=torch.channels_last)  # faster convolutions, on the CPU too
         self.example_input_array = torch.zeros(2, 1, 28, 28)
@@ -80,5 +81,5 @@ class Classifier(LightningModule):
 
 
 def _block(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=stride - 1, bias=False)
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
