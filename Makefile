@@ -62,11 +62,11 @@ lint: $(call needs,dev)
 
 .PHONY: bench faults test-windows  # only: template
 bench: $(call needs,bench)  # only: template
-	$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
+	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 faults: $(call needs,dev)  # only: template
-	$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
+	@$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
 test-windows:  # only: template
-	tests/windows/run $(ARGS)  # only: template
+	@tests/windows/run $(ARGS)  # only: template
 
 .venv/installed-%: pyproject.toml
 	@$(SYSTEM_PYTHON) scripts/install.py $*

@@ -41,6 +41,11 @@ def test_epoch_loop_has_no_collective_but_the_one_that_is_switched_off():
         assert f"distributed.{collective}" not in rest
 
 
+def test_overhead_can_still_be_trimmed():
+    upstream.trim_step_overhead()
+    assert upstream.training_epoch_loop.is_param_in_hook_signature.cache_info().maxsize == 1
+
+
 def test_writes_are_counted():
     tensor = torch.zeros(1)
     before = upstream.write_count(tensor)

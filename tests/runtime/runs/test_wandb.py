@@ -130,6 +130,7 @@ def test_training_finishes_when_the_server_vanishes(server):
     run = finish(process)
     assert run.read("summary.json")["status"] == "finished"
     assert "wandb sync" in (run.folder / "train.log").read_text()
+    assert "Traceback" not in run.output
 
 
 def test_a_silent_server_means_offline():
@@ -142,7 +143,9 @@ def test_a_silent_server_means_offline():
 
 
 def test_explicit_online_is_refused_rather_than_swapped():
-    assert "not logged in" in train(tiny_config(), "wandb.mode=online", expect=2).output
+    output = train(tiny_config(), "wandb.mode=online", expect=2).output
+    assert "not logged in" in output
+    assert "Traceback" not in output
     assert not Path("runs").exists()
 
 

@@ -14,13 +14,14 @@ from torch import distributed
 from ..planning.plan import Plan
 
 PATIENCE = timedelta(days=7)  # for any collective: telling slow from stuck is the watchdog's job
+_TO_ARRIVE = timedelta(minutes=5)
 
 
 def join(plan: Plan, news: object) -> Any:
     """Make the process group. Returns rank 0's `news`."""
     if plan.start_method == "srun":
         _speak_torchrun()
-    store, rank, ranks = next(distributed.rendezvous("env://"))
+    store, rank, ranks = next(distributed.rendezvous("env://", timeout=_TO_ARRIVE))
     store.set_timeout(PATIENCE)
     # torchrun may keep its store over a restart, dead ranks' addresses and all. So each rank asks
     # under a new name of its own, and rank 0 answers with a new prefix.

@@ -31,15 +31,15 @@ class Request:
 
     @classmethod
     def of(cls, values: dict[str, Any], arguments: list[str], in_memory: bool) -> "Request":
-        """From a validated config."""
+        """From a config. A sweep asks before the trainer's keys have been validated."""
         trainer = values["trainer"]
         devices = trainer.get("devices", "auto")
         if isinstance(devices, str) and "," in devices:
             devices = [int(index) for index in devices.split(",") if index.strip()]
         gpu_ids = tuple(devices) if isinstance(devices, list) else None
         return cls(
-            strategy=trainer.get("strategy", "auto"),
-            accelerator=trainer.get("accelerator", "auto"),
+            strategy=str(trainer.get("strategy", "auto")).lower(),
+            accelerator=str(trainer.get("accelerator", "auto")).lower(),
             devices=len(gpu_ids) if gpu_ids else _count(devices),
             gpu_ids=gpu_ids,
             num_nodes=trainer.get("num_nodes"),

@@ -146,7 +146,7 @@ class Resumer(Callback, upstream.LoopHooks):
             upstream.restore_metric(module.get_submodule(name), state)
         # Lightning forgets sync_dist on one device, and refuses a name that is logged in two ways.
         if saved["last_batch"] or saved["parallel"] == self._parallel:
-            upstream.restore_epoch_logs(module, own["logs"])
+            upstream.restore_epoch_logs(module, move_data_to_device(own["logs"], module.device))
         for name, gradient in saved["gradients"].items():
             module.get_parameter(name).grad = gradient.to(module.device)
         if saved["validation_due"]:

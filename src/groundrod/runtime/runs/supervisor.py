@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..config.layers import Config
+from ..errors import Refusal
 from ..planning.cluster import find_cluster
 from ..planning.plan import Plan
 from ..project import FOLDER_NOTE_VARIABLE, PACKAGE, python_module, shell_line, short_path
@@ -45,6 +46,8 @@ class Supervisor:
             self._watchdog.hear(Beat(self._rank, job.pid, began=0))
             try:
                 self._watch()
+            except Refusal as refusal:
+                self._ending.fail(str(refusal), "refusal")
             except OSError as error:
                 self._ending.fail(f"can't record the run: {error}", "cause")
             finally:
@@ -62,6 +65,7 @@ class Supervisor:
 
         settings = self._config.values["wandb"]
         self._tracker = Tracker(settings | {"mode": "disabled"} if self._rank else settings)
+        self._tracker.connect()
         self._screen.secrets.append(self._tracker.api_key)
         while not self._ending.is_over():
             with suppress(queue.Empty):

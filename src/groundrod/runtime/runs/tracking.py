@@ -30,6 +30,9 @@ class Tracker:
         self._mode = settings["mode"].replace("dryrun", "offline")
         self.api_key: str | None = None
         self.run_id: str | None = None
+
+    def connect(self) -> None:
+        """Decide between online and offline."""
         if self._mode == "disabled":
             return
         os.environ.pop("WANDB_MODE", None)  # already merged into the settings

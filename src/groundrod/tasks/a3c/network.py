@@ -3,7 +3,7 @@
 import math
 
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
@@ -41,13 +41,17 @@ class ActorCritic(nn.Module):
         self.is_image = envs.is_image
         self.channels_first = len(shape) == 3 and shape[0] < shape[2]
         self.seen = Moments(horizon=2000, shape=shape)
+        discrete = isinstance(envs.actions, Discrete)
+        self.bounded = isinstance(envs.actions, Box) and envs.actions.is_bounded()
+        self.hidden = hidden
+        self.torso: nn.Module
         if self.is_image:
             self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden)
-        else:
-            layers = [nn.Linear(math.prod(shape), hidden), nn.Linear(hidden, hidden)]
-            self.torso = nn.Sequential(layers[0], nn.Tanh(), layers[1], nn.Tanh())
+        elif discrete or lstm:
+            self.torso = _perceptron(math.prod(shape), hidden)
+        else:  # as in the paper, the critic of continuous actions has layers of its own
+            self.torso = _SideBySide(_perceptron(math.prod(shape), hidden) for _ in range(2))
         self.lstm = nn.LSTMCell(hidden, hidden) if lstm else None
-        discrete = isinstance(envs.actions, Discrete)
         outputs = int(getattr(envs.actions, "n", math.prod(envs.actions.shape or ())))
         self.actor = nn.Linear(hidden, outputs)
         self.critic = nn.Linear(hidden, 1)
@@ -84,14 +88,17 @@ class ActorCritic(nn.Module):
         return torch.stack(outputs), memory
 
     def policy(self, features: Tensor) -> Distribution:
-        outputs = self.actor(features).float()
+        outputs = self.actor(features[..., : self.hidden]).float()
         if self.log_std is None:
             return Categorical(logits=outputs, validate_args=False)
-        normal = Normal(outputs, self.log_std.exp(), validate_args=False)
+        # A mean beyond the bounds would always be clipped, and so never learn its way back.
+        normal = Normal(
+            outputs.tanh() if self.bounded else outputs, self.log_std.exp(), validate_args=False
+        )
         return Independent(normal, 1, validate_args=False)
 
     def value(self, features: Tensor) -> Tensor:
-        values: Tensor = self.critic(features)
+        values: Tensor = self.critic(features[..., -self.hidden :])
         return values.squeeze(-1).float()
 
     def _prepare(self, observations: Tensor) -> Tensor:
@@ -105,6 +112,15 @@ class ActorCritic(nn.Module):
         if scaled.ndim == 3:
             return scaled.unsqueeze(1)
         return scaled if self.channels_first else scaled.permute(0, 3, 1, 2)
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([part(inputs) for part in self], dim=-1)
+
+
+def _perceptron(inputs: int, hidden: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh())
 
 
 def _convolutions(example: Tensor, hidden: int) -> nn.Sequential:
