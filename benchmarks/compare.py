@@ -76,7 +76,8 @@ def pong(scratch: Path, root: str, repeat: int) -> Jobs:
 def cartpole(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "cartpole": ours("a3c_cartpole", f"run.seed={repeat}"),
-        "sb3_cartpole": baseline("sb3_a2c", "cartpole", str(repeat)),
+        "sb3_cartpole": baseline("sb3_a2c", "cartpole", str(repeat), "1"),
+        "sb3_cartpole_8": baseline("sb3_a2c", "cartpole", str(repeat), "8"),
     }
 
 

@@ -9,6 +9,7 @@ data:
   env_id: CartPole-v1
   env_options: {}
   total_steps: 300_000
+  eval_every: 5000
 
 trainer:
   strategy: hogwild

@@ -2,16 +2,18 @@ model:
   _target_: groundrod.tasks.a3c.A3C
   env_id: ${data.env_id}
   env_options: ${data.env_options}
+  lr: 1e-3
   gamma: 0.95
-  entropy_weight: 0 # the bonus would widen the Gaussian faster than the policy learns
-  value_weight: 30
+  gae_lambda: 0.6
+  entropy_weight: 0
 
 data:
   _target_: groundrod.tasks.a3c.Environments
   env_id: Pendulum-v1
   env_options: {}
-  total_steps: 1_200_000
-  eval_every: 40_000
+  total_steps: 800_000
+  eval_every: 20_000
+  eval_episodes: 50
 
 trainer:
   strategy: hogwild

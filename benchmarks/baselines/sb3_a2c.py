@@ -1,4 +1,4 @@
-"""Stable-Baselines3's A2C with the settings of its model zoo: `pong`, or `cartpole SEED`."""
+"""Stable-Baselines3's A2C: `pong`, or `cartpole SEED ENVIRONMENTS`."""
 
 import json
 import sys
@@ -28,10 +28,13 @@ def pong() -> dict[str, float]:
     return {"rate": 4800 / timed(agent, 4800), "parameters": size}
 
 
-def cartpole(seed: str) -> dict[str, float]:
+def cartpole(seed: str, count: str) -> dict[str, float]:
     """Stops as a3c_cartpole does. The time leaves out the evaluations, which ours includes."""
     agent = A2C(
-        "MlpPolicy", make_vec_env("CartPole-v1", 8, int(seed)), seed=int(seed), device="cpu"
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", int(count), int(seed)),
+        seed=int(seed),
+        device="cpu",
     )
     judge, seconds = make_vec_env("CartPole-v1", 20, 1000), 0.0
     while agent.num_timesteps < 300_000:

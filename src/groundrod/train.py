@@ -17,7 +17,7 @@ from .runtime import assembly, hooks
 from .runtime.config.layers import Config
 from .runtime.config.targets import check_targets, import_class, instantiate
 from .runtime.errors import Refusal
-from .runtime.parallel.joining import join
+from .runtime.parallel.joining import join, speak_torchrun
 from .runtime.parallel.ranks import prepare_process
 from .runtime.planning.facts import Facts, gather
 from .runtime.planning.links import with_working_link
@@ -56,6 +56,8 @@ def train(config: Config, checkpoint: Path | None) -> None:
         check_targets(config)
     else:
         plan = with_working_link(check_and_plan(config), request_of(config))
+    if plan.start_method == "srun":
+        speak_torchrun()
     prepare_process(plan, config.values["run"]["seed"])
     model, data = build(config)
     if plan.start_method == "fork" and torch.cuda.is_initialized():  # by one of those constructors

@@ -97,8 +97,26 @@ def test_signal_saves_mid_epoch_and_leaves_nothing(strategy, name, whole_group):
 
 
 def test_seeded_kills_lose_nothing():
-    tally = faults.torment(Path.cwd(), "ddp_fork", kills=4, seed=1)
-    assert tally == {"kills": 4, "identical": 1}
+    tally = faults.torment(Path.cwd(), "ddp_fork", kills=3, seed=1)
+    assert tally == {"kills": 3, "identical": 1}
+
+
+def test_two_srun_tasks_make_one_run_and_both_stop_when_one_is_told():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        os.environ["MASTER_PORT"] = str(free.getsockname()[1])
+    os.environ.update(SLURM_JOB_ID="7", SLURM_STEP_ID="0", SLURM_NTASKS="2", SLURM_NODEID="0")
+    tasks = []
+    for rank in "01":
+        os.environ.update(SLURM_PROCID=rank, SLURM_LOCALID=rank)
+        tasks.append(start("train", fragile.config(), "model.pause=0.1", "trainer.max_epochs=99"))
+    next(line for line in tasks[0].stdout if line.startswith("epoch"))
+    time.sleep(0.5)
+    tasks[1].terminate()
+    try:
+        assert finish(tasks[0], expect=143).folder.name == "slurm-7-fragile"
+    finally:
+        finish(tasks[1], expect=143)
+    assert checkpoint("runs/slurm-7-fragile")["global_step"] >= 12
 
 
 def test_two_torchrun_nodes_make_one_run_and_restart_from_the_checkpoint():

@@ -19,8 +19,6 @@ _TO_ARRIVE = timedelta(minutes=5)
 
 def join(plan: Plan, news: object) -> Any:
     """Make the process group. Returns rank 0's `news`."""
-    if plan.start_method == "srun":
-        _speak_torchrun()
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=_TO_ARRIVE))
     store.set_timeout(PATIENCE)
     # torchrun may keep its store over a restart, dead ranks' addresses and all. So each rank asks
@@ -45,8 +43,8 @@ def join(plan: Plan, news: object) -> Any:
     return news
 
 
-def _speak_torchrun() -> None:
-    """With these, Lightning needs no SLURMEnvironment, whose requeueing would rival ours."""
+def speak_torchrun() -> None:
+    """Translate srun's variables. Lightning's SLURMEnvironment would requeue in a way of its own."""
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
     job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
     os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(nodes))
