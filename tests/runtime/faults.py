@@ -1,6 +1,7 @@
 """Kill a run's processes at random moments, and resume it each time: `make faults`."""
 
 import argparse
+import math
 import os
 import random
 import subprocess
@@ -17,7 +18,8 @@ import torch
 
 import fragile
 
-STRATEGIES = ("ddp", "ddp_spawn", "ddp_fork", "hogwild", "single")
+# Each one's share of the kills. A launch of the first two takes twice as long.
+STRATEGIES = {"ddp": 0.15, "ddp_spawn": 0.1, "hogwild": 0.3, "ddp_fork": 0.25, "single": 0.2}
 DEADLINE = 180
 
 
@@ -138,12 +140,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
-    root, each = Path(tempfile.mkdtemp()).resolve(), -(-options.kills // len(STRATEGIES))
+    root = Path(tempfile.mkdtemp()).resolve()
+    kills = {name: math.ceil(share * options.kills) for name, share in STRATEGIES.items()}
     print(f"working in {root}", flush=True)
     with chdir(root), ThreadPoolExecutor(2) as pool:
         fragile.config()
         total = Counter()
-        tallies = pool.map(lambda name: torment(root, name, each, options.seed), STRATEGIES)
+        tallies = pool.map(lambda name: torment(root, name, kills[name], options.seed), STRATEGIES)
         for name, tally in zip(STRATEGIES, tallies, strict=True):
             print(name, dict(tally), flush=True)
             total += tally

@@ -77,17 +77,19 @@ def test_second_ctrl_c_stops_at_once_but_a_repeated_sigterm_does_not():
 
 
 @pytest.mark.parametrize(
-    ("strategy", "name", "whole_group"),
-    [("ddp", "SIGTERM", True), ("ddp_spawn", "SIGINT", True), ("hogwild", "SIGINT", False)],
+    ("strategy", "name", "reach"),
+    [("ddp", "SIGTERM", "all"), ("ddp_spawn", "SIGINT", "group"), ("hogwild", "SIGINT", "parent")],
 )
-def test_signal_saves_mid_epoch_and_leaves_nothing(strategy, name, whole_group):
+def test_signal_saves_mid_epoch_and_leaves_nothing(strategy, name, reach):
     settings = [f"trainer.strategy={strategy}", "trainer.devices=2", "data.num_workers=1"]
     settings += ["model.pause=0.3", "run.dir=run"]
     process = start("train", fragile.config(), *settings, start_new_session=True)
     next(line for line in process.stdout if line.startswith("epoch"))
     time.sleep(1)
     family = psutil.Process(process.pid).children(recursive=True)
-    (os.killpg if whole_group else os.kill)(process.pid, getattr(signal, name))
+    (os.kill if reach == "parent" else os.killpg)(process.pid, getattr(signal, name))
+    for each in family if reach == "all" else []:  # as SLURM and systemd do
+        each.terminate()
     output = finish(process, expect=128 + getattr(signal, name)).output
     assert "resume run" in output
     assert "Traceback" not in output

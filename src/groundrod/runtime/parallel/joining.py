@@ -44,7 +44,7 @@ def join(plan: Plan, news: object) -> Any:
 
 
 def speak_torchrun() -> None:
-    """Translate srun's variables. Lightning's SLURMEnvironment would requeue in a way of its own."""
+    """Translate srun's variables. Lightning's SLURMEnvironment has a rival way to requeue."""
     nodes = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
     job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
     os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(nodes))

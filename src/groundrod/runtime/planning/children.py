@@ -5,13 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import psutil
 
 PROBES = (sys.executable, "-m", f"{__package__}.probes")
+_GRACE_FOR_SLOW_MACHINES = 240
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,10 @@ def run_together(
             codes = [child.poll() for child in children]
             if any(codes) or None not in codes:
                 break
-            if time.monotonic() > deadline:
-                return Outcome(f"no answer in {seconds:.0f} s", hung=True)
+            if (late := time.monotonic() - deadline) > 0 and not (
+                late < _GRACE_FOR_SLOW_MACHINES and _computing(children)
+            ):
+                return Outcome(f"no answer in {seconds + late:.0f} s", hung=True)
             time.sleep(0.05)
         outputs = []
         for child, log in children.items():
@@ -59,6 +62,14 @@ def run_together(
     return Outcome((answers or lines[-1:] or [f"exit status {next(filter(None, codes))}"])[0])
 
 
+def _computing(children: "Iterable[subprocess.Popen[bytes]]") -> bool:
+    """Still importing torch, most likely, which is slow but not stuck."""
+    pids = [child.pid for child in children]
+    before = sum(usage(pid)[0] for pid in pids)
+    time.sleep(2)
+    return abs(sum(usage(pid)[0] for pid in pids) - before) > 0.05
+
+
 def _end(child: "subprocess.Popen[bytes]") -> None:
     if child.poll() is None:
         with suppress(psutil.Error):
@@ -68,3 +79,17 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
         child.kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver can't be killed
             child.wait(2)
+
+
+def usage(pid: int) -> tuple[float, float]:
+    """CPU seconds, and bytes read or written, of a process and its descendants."""
+    seconds = moved = 0.0
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            seconds += sum(process.cpu_times()[:4])
+            if counters := getattr(process, "io_counters", None):  # macOS has none
+                io = counters()
+                moved += getattr(io, "read_chars", io.read_bytes)
+                moved += getattr(io, "write_chars", io.write_bytes)
+    return seconds, moved

@@ -1,12 +1,13 @@
 """The run's one W&B run. It lives in the supervisor, so it is finished however the ranks end."""
 
+import logging
 import os
 import pickle
 import threading
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ class Tracker:
         self._run: wandb.Run | None = None
         self._why_offline: str | None = None
         self._mode = settings["mode"].replace("dryrun", "offline")
+        self._lost = False
+        self._step = 0
         self.api_key: str | None = None
         self.run_id: str | None = None
 
@@ -37,6 +40,8 @@ class Tracker:
             return
         os.environ.pop("WANDB_MODE", None)  # already merged into the settings
         os.environ.setdefault("WANDB_SILENT", "true")
+        # Once W&B's service has gone, each printed line would bring a warning.
+        logging.getLogger("asyncio").setLevel(logging.ERROR)
         session = wandb.setup().settings
         if self._mode == "auto" and session.mode != "online":  # after `wandb offline`
             self._mode = "disabled" if session.mode == "disabled" else "offline"
@@ -100,12 +105,24 @@ class Tracker:
         return pickle.dumps(self._run), environment | {"WANDB_DIR": self._run.settings.root_dir}
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        if self._run:
-            self._run.log({**metrics, _STEP: step})
+        if self._run and not self._lost:
+            with self._surviving():
+                self._run.log({**metrics, _STEP: step})
 
     @property
     def step(self) -> int:
-        return self._run.step if self._run else 0
+        if self._run and not self._lost:
+            with self._surviving():
+                self._step = self._run.step
+        return self._step
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """W&B's service closes the run and ends when a scheduler sends SIGTERM to every process."""
+        try:
+            yield
+        except Exception:  # which kind depends on where the connection broke
+            self._lost = True
 
     def skip_to(self, step: int) -> None:
         """Offline, W&B would count a resumed run's steps from 0 again."""
@@ -125,10 +142,12 @@ class Tracker:
             return None, True
         sync = shell_line([*python_module("wandb"), "sync", short_path(run.settings.sync_dir)])
         lines = [f"wandb: the upload did not finish. To complete it: {sync}"]
+        if self._lost:
+            return f"wandb: its service ended early. To upload what it has: {sync}", False
         success = f"wandb: to upload this run: {sync}" if run.offline else f"wandb: {run.url}"
 
         def close() -> None:
-            with suppress(OSError, wandb.Error):  # a timeout is an OSError
+            with self._surviving():
                 if checkpoint and self._settings["log_model"] and exit_code < 128:
                     artifact = wandb.Artifact(f"model-{run.id}", type="model")
                     artifact.add_file(str(checkpoint), name="model.ckpt", policy="immutable")

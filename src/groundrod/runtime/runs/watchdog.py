@@ -10,6 +10,8 @@ from typing import Literal
 
 import psutil
 
+from ..planning.children import usage
+
 # starting: up to the first batch's end. stepping: from one training batch to the next.
 Phase = Literal["starting", "stepping", "between", "ended"]
 STACK_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
@@ -96,7 +98,7 @@ class Watchdog:
             before = rank.usage
             slow = not rank.stepping and self._now - rank.advanced > 0.6
             # Not while it sends its stack, which would look like work.
-            rank.usage = _usage(rank.beat.pid) if slow and not self.stalled_at else None
+            rank.usage = usage(rank.beat.pid) if slow and not self.stalled_at else None
             if before and rank.usage:
                 computing = abs(rank.usage[0] - before[0]) > _BUSY_CORES * seconds
                 spinning = self._now - rank.moved > _LENIENCE * timeout
@@ -146,20 +148,6 @@ def _alive(pid: int) -> bool:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def _usage(pid: int) -> tuple[float, float]:
-    """CPU seconds, and bytes read or written, of a process and its descendants."""
-    seconds = moved = 0.0
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            seconds += sum(process.cpu_times()[:4])
-            if counters := getattr(process, "io_counters", None):  # macOS has none
-                io = counters()
-                moved += getattr(io, "read_chars", io.read_bytes)
-                moved += getattr(io, "write_chars", io.write_bytes)
-    return seconds, moved
 
 
 def _dump_stacks(pid: int, of_children: bool) -> None:
