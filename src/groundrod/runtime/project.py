@@ -23,8 +23,15 @@ def short_path(path: Path | str) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
+def is_foreign(folder: Path) -> bool:
+    """Not so if a run was written straight into the project's own folder."""
+    return not _SOURCE.is_relative_to(folder.resolve())
+
+
 def forget_folder(folder: Path) -> None:
     """Import nothing from `folder`, here or in child processes: it may be a stranger's."""
+    if not is_foreign(folder):
+        return
     inside = [entry for entry in sys.path if Path(entry).resolve().is_relative_to(folder.resolve())]
     sys.path[:] = [entry for entry in sys.path if entry not in inside]
     if Path.cwd().is_relative_to(folder.resolve()):

@@ -19,7 +19,7 @@ from torch.utils.data import Dataset, Sampler
 
 from ..errors import Refusal, suggest
 from ..planning.plan import OWN_STRATEGIES
-from ..project import forget_folder
+from ..project import forget_folder, is_foreign
 from .layers import Config
 from .signatures import Signature, check_value, convert, section
 
@@ -132,7 +132,7 @@ def import_class(config: Config, key: str, path: Any) -> type[Any]:
 def _lies_in(module: str, folder: Path) -> bool:
     """Such as runs.theirs.model, which the working folder would offer."""
     roots = (Path(entry, *module.split(".")).resolve() for entry in sys.path)
-    return any(root.is_relative_to(folder) for root in roots)
+    return is_foreign(folder) and any(root.is_relative_to(folder) for root in roots)
 
 
 def _trainer_signature() -> Signature:

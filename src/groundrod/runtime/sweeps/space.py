@@ -25,12 +25,12 @@ class Space:
         spec = read_file(path).values
         self._check_keys(spec, [*_KEYS.split(), *_IGNORED], "")
         self.ignored = [key for key in _IGNORED if key in spec]
-        self.method = spec.get("method")
+        self.method = str(spec.get("method")).lower()
         if self.method not in ("grid", "random"):
             why = "needs `wandb sweep`" if self.method == "bayes" else "must be grid or random"
             raise self._refusal(f"method {self.method} {why}")
         metric = spec.get("metric") or {}
-        goal = metric.get("goal", "minimize") if isinstance(metric, dict) else None
+        goal = str(metric.get("goal", "minimize")).lower() if isinstance(metric, dict) else None
         if goal not in ("minimize", "maximize"):
             raise self._refusal("metric needs a name, and the goal minimize or maximize")
         self.metric: str | None = metric.get("name")
