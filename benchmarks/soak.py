@@ -14,14 +14,14 @@ if __name__ == "__main__":
             "groundrod",
             "train",
             "mnist_hogwild",
-            "trainer.max_epochs=30",
+            "trainer.max_epochs=20",
             *sys.argv[1:],
         ]
         process, samples = start(words, Path(scratch)), []
         for sample in footprints(process, 2):
             if (
                 "epoch 1/" in (output := Path(scratch, "output").read_text())
-                and "30/30" not in output
+                and "20/20" not in output
             ):
                 samples.append(sample)
         if process.returncode:

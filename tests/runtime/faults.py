@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,7 +64,7 @@ def torment(root, strategy, kills, seed):
     folder.mkdir()
     settings = [root / "fragile.yaml", f"trainer.strategy={strategy}", "data.num_workers=1"]
     settings += [f"trainer.devices={1 if strategy == 'single' else 2}", "model.schedule=cycle"]
-    settings += [f"trainer.max_epochs={kills + 2}"]
+    settings += [f"trainer.max_epochs={(epochs := 2 * kills + 4)}"]
     if not (root / "fragile.yaml").exists():
         fragile.config()
 
@@ -91,6 +92,23 @@ def torment(root, strategy, kills, seed):
             process.kill()
             tally["hangs"] += 1
 
+    def judge(process):
+        """A run that has come to its end, against an unbroken one."""
+        tally["failed resumes"] += ends(process) != 0
+        rows = fragile.rows(folder / "run")
+        tally["wrong rows"] += [row["epoch"] for row in rows if "val/loss" in row] != [
+            *range(epochs)
+        ]
+        if strategy != "hogwild":
+            if not (folder / "whole").exists():
+                ends(launch("train", *settings, "run.dir=whole"))
+            steps = [
+                [row["step"] for row in each] for each in (rows, fragile.rows(folder / "whole"))
+            ]
+            same = same_weights(folder / "run", folder / "whole") and steps[0] == steps[1]
+            tally["identical" if same else "different"] += 1
+        shutil.rmtree(folder / "run")
+
     while tally["kills"] < kills and not tally["failed resumes"]:
         before, process, end = saved_at(), go_on(), time.monotonic() + DEADLINE
         if stream.random() < 0.15:  # while it starts
@@ -100,8 +118,8 @@ def torment(root, strategy, kills, seed):
                 time.sleep(0.01)
             time.sleep(stream.uniform(0, 0.4))
         if process.poll() is not None:
-            tally["failed resumes"] += 1
-            break
+            judge(process)
+            continue
         family, victims = working_in(folder), [psutil.Process(process.pid)]
         if stream.random() < 2 / 3:
             with suppress(psutil.Error):
@@ -114,7 +132,8 @@ def torment(root, strategy, kills, seed):
         with suppress(psutil.NoSuchProcess):
             stream.choice(victims).kill()
         tally["kills"] += 1
-        tally["wrong exit codes"] += ends(process) not in (1, -9, None)
+        code = ends(process)  # 0 if the victim's work was done
+        tally["wrong exit codes"] += code not in (0, 1, -9, None)
         tally["orphans"] += len(survivors(working_in(folder)))
         tally["shared files"] += sum(e.inode() in mapped for e in os.scandir("/dev/shm"))
         for path in folder.glob("run/checkpoints/*.ckpt"):
@@ -122,15 +141,10 @@ def torment(root, strategy, kills, seed):
                 torch.load(path, weights_only=True)
             except Exception:
                 tally["unloadable checkpoints"] += 1
+        if code == 0:
+            judge(process)
 
-    tally["failed resumes"] += ends(go_on()) != 0
-    epochs = [row["epoch"] for row in fragile.rows(folder / "run") if "val/loss" in row]
-    tally["wrong rows"] += epochs != list(range(kills + 2))
-    if strategy != "hogwild":
-        ends(launch("train", *settings, "run.dir=whole"))
-        same = same_weights(folder / "run", folder / "whole")
-        steps = ([row["step"] for row in fragile.rows(folder / name)] for name in ("run", "whole"))
-        tally["identical" if same and next(steps) == next(steps) else "different"] += 1
+    judge(go_on())
     return +tally
 
 

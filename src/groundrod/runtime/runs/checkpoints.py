@@ -44,7 +44,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 if path == folder.last_checkpoint and path.exists():
                     _keep_as(path, folder.previous_checkpoint)
         except (OSError, RuntimeError) as error:  # torch wraps a failed write in the latter
-            cause = error if isinstance(error, OSError) else error.__context__ or error
+            cause = error if isinstance(error, OSError) else error.__context__
+            if not isinstance(cause, OSError):
+                raise
             kept = " The one before it is whole." if os.path.exists(path) else ""  # noqa: PTH110
             raise Refusal(
                 f"can't write the checkpoint {short_path(path)}: {cause}.{kept}"

@@ -67,8 +67,8 @@ class Ending:
         self._done = True
         self._within(_SECONDS_TO_EXIT)
 
-    def exited(self, status: int) -> None:
-        self.fail(f"rank 0 ended early, with exit status {status}.", "symptom")
+    def exited(self, why_if_early: str) -> None:
+        self.fail(why_if_early, "symptom")
         self._within(0)
 
     def is_over(self) -> bool:

@@ -159,7 +159,7 @@ class Supervisor:
         self._ending.finish()
 
     def _on_exited(self, status: int) -> None:
-        self._ending.exited(status)
+        self._ending.exited(self._watchdog.death() or f"the run ended early, with status {status}.")
 
     def _conclude(self) -> int:
         status, code, error = self._ending.verdict(opened=self._record is not None)

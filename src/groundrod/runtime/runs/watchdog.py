@@ -74,16 +74,20 @@ class Watchdog:
             return None
         self._checked += seconds
         self._now += min(seconds, 1)
-        for number, rank in self._ranks.items():
-            if rank.beat.phase != "ended" and not _alive(rank.beat.pid):
-                return (
-                    f"rank {number} was killed or crashed. The system may have run out of memory."
-                )
+        if death := self.death():
+            return death
         if not (self._timeout and (quiet := self._stalled(self._timeout, seconds))):
             self.stalled_at = None
             return None
         self.stalled_at = self.stalled_at or self._now
         return self._describe_stall(quiet) if self._now - self.stalled_at > 1.4 else None
+
+    def death(self) -> str | None:
+        """Rank 0 comes last, because Lightning kills it when another has died."""
+        for number, rank in sorted(self._ranks.items(), reverse=True):
+            if rank.beat.phase != "ended" and not _alive(rank.beat.pid):
+                return f"rank {number} was killed or crashed, perhaps for lack of memory."
+        return None
 
     def _excuse(self) -> None:
         """Ranks wait for each other, so slow but healthy work in one excuses all."""
