@@ -84,9 +84,9 @@ def _chart(bars: dict[str, tuple[float, float]]) -> None:
     figure = Figure(figsize=(8, 6), layout="constrained")
     axes = figure.subplots()
     gains, targets = zip(*bars.values(), strict=True)
-    drawn = axes.barh(list(bars), [gain - 1 for gain in gains], left=1, color="#1769c2")
-    axes.bar_label(drawn, [f"{gain:.2g}x" for gain in gains], padding=12)
-    axes.plot(targets, list(bars), "|", color="#d9480f", markersize=18, mew=2, label="target")
+    labels = [f"{label}: {gain:.2g}x" for label, gain in zip(bars, gains, strict=True)]
+    axes.barh(labels, [gain - 1 for gain in gains], left=1, color="#1769c2")
+    axes.plot(targets, labels, "|", color="#d9480f", markersize=18, mew=2, label="target")
     axes.set(xscale="log", xlim=(0.4, 2 * max(gains)), xlabel="times better than the baseline")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.tick_params(axis="y", labelsize=8)
