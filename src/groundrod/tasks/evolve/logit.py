@@ -41,7 +41,7 @@ def negative_log_likelihood(parameters: Tensor, rivals: Tensor, draws: Tensor) -
     less those of what was.
     """
     advantage = rivals.flatten(1, 2) @ tastes(parameters, draws)
-    odds = advantage.clamp_(max=60).exp_().unflatten(2, rivals.shape[1:3]).sum(3)
+    odds: Tensor = advantage.clamp_(max=60).exp_().unflatten(2, rivals.shape[1:3]).sum(3)
     log_probability = odds.add_(1).log_().sum(2).neg_()  # of a person's choices, for each draw
     return (log_probability.logsumexp(2) - math.log(draws.shape[-1])).mean(1).neg()
 
