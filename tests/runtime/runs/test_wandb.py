@@ -156,6 +156,9 @@ def test_sweep_file_works_with_wandbs_own_agent(server):
     chosen = {"model.lr": {"value": 0.05}, "trainer.max_epochs": {"value": 1}}
     server.commands = [{"type": "run", "run_id": "trial1", "program": "", "args": chosen}]
     os.environ.update(PYTHONPATH=str(TESTS), WANDB_PROJECT="sweeps", WANDB_ENTITY="team")
+    os.environ["PATH"] = (
+        f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # activate
+    )
     for words in (["sweep", "sweep.yaml"], ["agent", "--count=1", "team/sweeps/abc"]):
         subprocess.run([sys.executable, "-m", "wandb", *words], check=True, timeout=200)
     assert (server.runs[0]["name"], server.runs[0]["sweep"]) == ("trial1", "abc")
