@@ -26,6 +26,7 @@ _WORKER_GRACE_SECONDS = 12
 _SETTLED = (
     ".*does not have many workers",
     ".*is smaller than the logging interval",
+    ".*Total length of `list` across ranks is zero",  # a task's way to say "no test set"
     ".*GPU available but not used",
     ".*The `srun` command is available",
     ".*Checkpoint directory .* exists and is not empty",

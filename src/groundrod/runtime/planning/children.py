@@ -64,10 +64,20 @@ def run_together(
 
 def _computing(children: "Iterable[subprocess.Popen[bytes]]") -> bool:
     """Still importing torch, most likely, which is slow but not stuck."""
-    pids = [child.pid for child in children]
-    before = sum(usage(pid)[0] for pid in pids)
-    time.sleep(2)
-    return abs(sum(usage(pid)[0] for pid in pids) - before) > 0.05
+
+    def sample() -> tuple[float, int]:
+        seconds, memory = 0.0, 0  # Wine reports only the memory
+        for child in children:
+            seconds += usage(child.pid)[0]
+            with suppress(psutil.Error):
+                root = psutil.Process(child.pid)
+                memory += sum(each.memory_info().rss for each in (root, *root.children(True)))
+        return seconds, memory
+
+    before = sample()
+    time.sleep(4)
+    after = sample()
+    return abs(after[0] - before[0]) > 0.1 or after[1] > before[1]
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
