@@ -18,7 +18,8 @@ from .links import EXPLANATION, try_link
 from .plan import Request
 from .rules import make_plan, unusable_gpu
 
-SECONDS = 50
+# Windows imports torch several times more slowly, and a spawned child imports it again.
+SECONDS = 150 if this_system() == "windows" else 50
 _REINSTALL = "install the project again into a fresh environment: delete .venv, then make install"
 _FIXES = {
     "torch": _REINSTALL,
