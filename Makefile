@@ -60,11 +60,13 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m ruff format --check .
 	$(INTERPRETER) -m mypy
 
-.PHONY: bench faults test-windows  # only: template
+.PHONY: bench faults test-cuda test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 faults: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
+test-cuda: $(call needs,dev)  # only: template
+	$(INTERPRETER) -m pytest tests/cuda $(ARGS)  # only: template
 test-windows:  # only: template
 	@tests/windows/run $(ARGS)  # only: template
 
