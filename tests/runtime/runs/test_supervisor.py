@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,10 @@ class Mine(LightningModule):
         if self.global_rank == self.fail_on:
             raise KeyError("the real cause")
         return (self.weight - 2).square().sum()
+
+    def on_train_epoch_end(self):
+        self.print("said by the module")
+        self.log("ended", 1.0 + self.current_epoch, prog_bar=True, sync_dist=True)
 
     def test_step(self, batch):
         self.log("weight", self.weight, batch_size=1)
@@ -48,6 +53,8 @@ def test_outside_module_trains_from_its_class_name_alone(outside):
     run = train(*outside, "wandb.mode=disabled")
     assert run.metrics["weight"] == pytest.approx(2, abs=1e-3)
     assert run.metrics["count"] == 7  # a plain DataLoader, and no sample counted twice
+    assert run.output.count("said by the module") == 3
+    assert re.search(r"^epoch 1/3: 10/10 batches .* ended=1$", run.output, re.MULTILINE)
     assert run.rows[-1]["step"] == run.rows[-2]["step"] != "0"
     assert (run.folder / "train.log").read_text(encoding="utf-8") == run.output
     assert run.output.splitlines()[-2:] == ["finished: weight=2  count=7", f"run: {run.folder}"]

@@ -18,7 +18,7 @@ from torch.multiprocessing import ProcessExitedException
 
 from .. import hooks
 from ..errors import Refusal
-from ..upstream import ObservedTrainer
+from ..upstream import LoopHooks, ObservedTrainer, hook_into_loops
 from . import link, pulse
 from .screen import Position
 
@@ -112,45 +112,49 @@ class Reporter(Callback):
         link.tell("testing")
 
 
-class Progress(ProgressBar):
+class Progress(ProgressBar, LoopHooks):
     """Sends the position to the supervisor, which draws it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._enabled = True
+        self.is_enabled = True  # LightningModule.print asks
         self._started = self._sent = 0.0
         self._done = 0
 
     def disable(self) -> None:
-        self._enabled = False
+        self.is_enabled = False
 
     def enable(self) -> None:
-        self._enabled = True
+        self.is_enabled = True
 
     def print(self, *args: Any, **kwargs: Any) -> None:
         print(*args, **kwargs)
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        hook_into_loops(trainer, self)
+
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started, self._done = time.monotonic(), 0
+        epochs = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
+        self._title = f"epoch {trainer.current_epoch + 1}{epochs}"
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self._done = batch_idx + 1
         if time.monotonic() - self._sent > _SECONDS_BETWEEN_POSITIONS:
-            self._send(trainer, finished=False)
+            self._send(finished=False)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._send(trainer, finished=True)
+    def after_epoch(self) -> None:
+        self._send(finished=True)
 
-    def _send(self, trainer: Trainer, finished: bool) -> None:
+    def _send(self, finished: bool) -> None:
         self._sent = time.monotonic()
-        # At an epoch's end this reduces over the ranks, so all of them must ask.
-        metrics = {name: float(value) for name, value in trainer.progress_bar_metrics.items()}
-        if self._enabled:
-            epochs = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
-            title = f"epoch {trainer.current_epoch + 1}{epochs}"
+        if self.is_enabled:
+            metrics = {name: float(x) for name, x in self.trainer.progress_bar_metrics.items()}
             total = self.total_train_batches
             known = int(total) if math.isfinite(total) else None
             seconds = self._sent - self._started
-            link.tell("position", Position(title, self._done, known, seconds, metrics, finished))
+            position = Position(self._title, self._done, known, seconds, metrics, finished)
+            link.tell("position", position)
