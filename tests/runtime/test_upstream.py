@@ -1,13 +1,16 @@
 """If one of these fails after an upgrade, runtime/upstream.py must follow Lightning or torch."""
 
 import inspect
+from functools import partial
 from operator import attrgetter
 
 import pytest
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 
 from groundrod.runtime import upstream
+
+import tiny
 
 
 @pytest.mark.parametrize(
@@ -41,9 +44,30 @@ def test_epoch_loop_has_no_collective_but_the_one_that_is_switched_off():
         assert f"distributed.{collective}" not in rest
 
 
-def test_overhead_can_still_be_trimmed():
+class Witness(Callback):
+    def __init__(self):
+        self.calls = []
+        for name in filter(lambda name: name.startswith("on_"), dir(Callback)):
+            setattr(self, name, partial(self.note, name))
+
+    def note(self, name, trainer, module, *args, **kwargs):
+        self.calls.append((name, module._current_fx_name, len(args), sorted(kwargs)))
+
+
+def test_trimmed_hook_calls_are_lightnings_own():
+    """With a profiler, the calls go Lightning's way."""
     upstream.trim_step_overhead()
-    assert upstream.training_epoch_loop.is_param_in_hook_signature.cache_info().maxsize == 1
+    seen = []
+    for profiler in (None, "simple"):
+        torch.manual_seed(0)
+        model, witness = tiny.Line(), Witness()
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = Trainer(accelerator="cpu", max_epochs=2, profiler=profiler, **quiet)
+        trainer.callbacks.append(witness)
+        trainer.fit(model, tiny.Points())
+        seen.append((witness.calls, model.seen, trainer.callback_metrics))
+    assert seen[0] == seen[1]
+    assert "[Callback]Witness.on_train_batch_end" in trainer.profiler.recorded_durations
 
 
 def test_writes_are_counted():

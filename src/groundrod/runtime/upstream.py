@@ -1,19 +1,23 @@
 """Every use of a private name of Lightning or torch. A test says which one an upgrade moved."""
 
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.core import module as core_module
 from lightning.pytorch.loops import (
     _EvaluationLoop,
     _FitLoop,
     _TrainingEpochLoop,
     training_epoch_loop,
 )
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
-from torch import Tensor
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+from torch import Tensor, compiler
 
 
 class ObservedTrainer(Trainer):
@@ -43,9 +47,10 @@ def _nothing() -> None:
 
 @cache
 def trim_step_overhead() -> None:
-    """Each step would inspect training_step's signature, and each log call move all its state."""
-    inspector = vars(training_epoch_loop)["is_param_in_hook_signature"]
-    vars(training_epoch_loop)["is_param_in_hook_signature"] = lru_cache(1)(inspector)
+    """Spare each step the work that changes nothing, which adds up for a small model."""
+    remembered = compiler.disable(lru_cache(1)(is_param_in_hook_signature))
+    for user in (training_epoch_loop, core_module):  # both inspect training_step's signature
+        vars(user)["is_param_in_hook_signature"] = remembered
     move = _ResultMetric.to
 
     def move_if_elsewhere(result: Any, *args: Any, **kwargs: Any) -> Any:
@@ -53,6 +58,32 @@ def trim_step_overhead() -> None:
         return result if there else move(result, *args, **kwargs)
 
     _ResultMetric.to = move_if_elsewhere  # type: ignore[method-assign,assignment]
+    _call_directly("_call_callback_hooks", lambda trainer: trainer.callbacks, with_trainer=True)
+    _call_directly("_call_lightning_module_hook", lambda trainer: [trainer.lightning_module])
+    _call_directly("_call_strategy_hook", lambda trainer: [trainer.strategy])
+
+
+def _call_directly(
+    dispatcher: str, owners: Callable[[Trainer], list[Any]], with_trainer: bool = False
+) -> None:
+    """Lightning names and times about 70 hook calls a step, even when there is no profiler."""
+    stock = vars(call)[dispatcher]
+
+    def dispatch(trainer: Trainer, name: str, *args: Any, **kwargs: Any) -> Any:
+        module, result = trainer.lightning_module, None
+        special = "monitoring_callbacks" in kwargs or "pl_module" in kwargs or module is None
+        if special or type(trainer.profiler) is not PassThroughProfiler:
+            return stock(trainer, name, *args, **kwargs)
+        args = (trainer, module, *args) if with_trainer else args
+        state = vars(module)  # past nn.Module's slow __setattr__
+        outer, state["_current_fx_name"] = state["_current_fx_name"], name
+        for owner in owners(trainer):
+            if callable(hook := getattr(owner, name)):
+                result = hook(*args, **kwargs)
+        state["_current_fx_name"] = outer
+        return result
+
+    vars(call)[dispatcher] = dispatch
 
 
 def call_interrupt_hooks(trainer: Trainer) -> None:

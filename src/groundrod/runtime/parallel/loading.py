@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from typing import Any, Literal, cast
 
+import numpy as np
 import torch
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, TensorDataset
@@ -155,8 +156,8 @@ class _Batches(torch.utils.data.BatchSampler):
 
 class _WholeBatches(TensorDataset):
     def __getitems__(self, indices: Sequence[int]) -> list[torch.Tensor]:
-        index = torch.as_tensor(indices)
-        return [tensor[index] for tensor in self.tensors]
+        index = torch.from_numpy(np.array(indices))
+        return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
 
 
 def _start_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:

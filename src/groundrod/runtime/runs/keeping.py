@@ -57,10 +57,10 @@ class Keeper(Checkpoint, upstream.LoopHooks):
 
     def before_validation(self) -> None:
         """Then a stop need not wait for the validation, and a crash in it loses nothing."""
-        long, stop = self._anywhere(self._long_validation, pulse.current().stop_requested)
         done, last = upstream.batches_done(self._trainer)
         whole = last or done % self._trainer.accumulate_grad_batches == 0
-        if (long or stop) and not self._anywhere(not whole)[0]:
+        wanted = self._long_validation or pulse.current().stop_requested
+        if self._anywhere(wanted, not whole) == [True, False]:
             self._save(epoch_over=False)
         self._validation_began = time.monotonic()
 

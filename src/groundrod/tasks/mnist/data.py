@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from pydantic import NonNegativeInt, PositiveInt
@@ -23,7 +24,8 @@ EVALUATION_BATCH = 500
 
 class Digits(TensorDataset):
     def __getitems__(self, indices: Sequence[int]) -> Batch:
-        images, labels = self[torch.as_tensor(indices)]
+        index = torch.from_numpy(np.array(indices))
+        images, labels = (tensor.index_select(0, index) for tensor in self.tensors)
         return images, labels
 
 
