@@ -101,7 +101,9 @@ def test_principles(facts, wanted):
     if facts.os in ("windows", "macos") or facts.accelerator_touched:
         assert "fork" not in (plan.start_method, plan.worker_start_method)
     if plan.accelerator != "cpu":
-        assert plan.worker_start_method == "spawn"
+        assert plan.worker_start_method == (
+            "forkserver" if facts.os in ("linux", "wsl") else "spawn"
+        )
 
     # It asks only for what the machine has.
     if plan.accelerator != "cpu":

@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from ..planning.plan import Plan
+from ..project import PACKAGE
 from ..runs.pulse import ignore_terminal
 from . import guard
 
@@ -28,6 +29,7 @@ _SETTLED = (
     ".*is smaller than the logging interval",
     ".*Total length of `list` across ranks is zero",  # a task's way to say "no test set"
     ".*GPU available but not used",
+    "The AccumulateGrad node's stream",  # Lightning builds DDP on a side stream on purpose
     ".*The `srun` command is available",
     ".*Checkpoint directory .* exists and is not empty",
     ".*callbacks used to create the checkpoint need to be provided",
@@ -78,6 +80,9 @@ class RankSetup(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         torch.set_num_threads(self._plan.threads)
         multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
+        if self._plan.worker_start_method == "forkserver":
+            preloaded = [f"{__package__}.forkserver", f"{PACKAGE}.train"]
+            multiprocessing.set_forkserver_preload(preloaded)
         # The only hook that sees every loader, the user's plain ones too, before its workers start.
         strategy = trainer.strategy
         vars(strategy)["process_dataloader"] = partial(self._admit, strategy.process_dataloader)
@@ -97,6 +102,7 @@ class RankSetup(Callback):
             # Not the module's wrapper, which would change the keys of its checkpoints.
             mode = None if self._compile is True else self._compile
             vars(pl_module)["training_step"] = torch.compile(pl_module.training_step, mode=mode)
+            vars(pl_module)["log"] = torch.compiler.disable(pl_module.log)  # it has many breaks
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # The weights and loaders exist, so from here dropout and exploration may differ by rank.

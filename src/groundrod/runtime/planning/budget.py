@@ -12,7 +12,9 @@ def budget(
     facts: Facts, request: Request, accelerator: str, devices: int, fork_obstacle: str | None
 ) -> tuple[dict[str, tuple[Any, str]], list[str]]:
     """Each decision with its reason, and warnings about explicit choices that don't fit."""
-    if accelerator != "cpu":
+    if facts.os in ("linux", "wsl") and (accelerator != "cpu" or fork_obstacle):
+        method = "forkserver", "forked from a helper that has never used a GPU"
+    elif accelerator != "cpu":
         method = "spawn", "a process that uses a GPU must not fork"
     elif fork_obstacle:
         method = "spawn", f"not fork(), {fork_obstacle}"

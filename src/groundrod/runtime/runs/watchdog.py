@@ -159,7 +159,7 @@ def _dump_stacks(pid: int, of_children: bool) -> None:
     if STACK_SIGNAL:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            for each in process.children() if of_children else [process]:
+            for each in process.children(recursive=True) if of_children else [process]:
                 if of_children and "LOCAL_RANK" in each.environ().keys() - process.environ().keys():
                     continue  # a further rank, not a loader worker
                 os.kill(each.pid, STACK_SIGNAL)
