@@ -89,7 +89,7 @@ class Replica(Weights):
 
     @torch.no_grad()
     def _fetch(self, own: Tensor, shared: Tensor) -> None:
-        own.copy_(shared)
+        own.copy_(shared, non_blocking=own.is_cuda)  # CUDA has read `shared` when this returns
         if isinstance(own, nn.Parameter):
             self._marks[own] = _mark(own)
 
@@ -102,11 +102,12 @@ class Replica(Weights):
 
     def push(self) -> None:
         """What changed outside an optimizer: buffers, clamped weights, a moving average."""
-        for own, shared in self._pairs():
-            if self._marks.get(own) != _mark(own):
-                shared.copy_(own.detach())
-                if own in self._marks:
-                    self._marks[own] = _mark(own)
+        changed = [pair for pair in self._pairs() if self._marks.get(pair[0]) != _mark(pair[0])]
+        values = _on_cpu([own.detach() for own, _ in changed])
+        for (own, shared), value in zip(changed, values, strict=True):
+            shared.copy_(value)
+            if own in self._marks:
+                self._marks[own] = _mark(own)
 
     def serve(self, optimizer: Optimizer) -> None:
         # Clipping, unscaling and zero_grad need the optimizer to hold the replica's parameters,
@@ -119,7 +120,8 @@ class Replica(Weights):
                     loss = closure()
                 args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
             replicas[:] = [group["params"] for group in optimizer.param_groups]
-            _swap(optimizer, [[self._to_host(own) for own in group] for group in replicas])
+            self._send_gradients([own for group in replicas for own in group])
+            _swap(optimizer, [[self._hosts.get(own, own) for own in group] for group in replicas])
             return args, kwargs
 
         def after(*_: Any) -> None:
@@ -133,13 +135,20 @@ class Replica(Weights):
         optimizer.register_step_pre_hook(before)
         optimizer.register_step_post_hook(after)
 
-    def _to_host(self, own: Tensor) -> Tensor:
-        host = self._hosts.get(own, own)
-        if host is not own and own.grad is not None:
+    def _send_gradients(self, parameters: list[Tensor]) -> None:
+        found = {p: p.grad for p in parameters if p in self._hosts and p.grad is not None}
+        for own, gradient in zip(found, _on_cpu([*found.values()]), strict=True):
             if self._marks[own] != _mark(own):
-                host.copy_(own.detach())
-            host.grad = own.grad.cpu()
-        return host
+                self._hosts[own].copy_(own.detach())
+            self._hosts[own].grad = gradient
+
+
+def _on_cpu(tensors: list[Tensor]) -> list[Tensor]:
+    """With one wait for all: on a shared GPU, each wait lets another worker take its turn."""
+    copies = [each.to("cpu", non_blocking=each.is_cuda and not each.is_sparse) for each in tensors]
+    if any(each.is_cuda for each in tensors):
+        torch.cuda.current_stream().synchronize()
+    return copies
 
 
 def _mark(tensor: Tensor) -> tuple[int, int]:
