@@ -42,10 +42,10 @@ def run_together(
             codes = [child.poll() for child in children]
             if any(codes) or None not in codes:
                 break
-            if (late := time.monotonic() - deadline) > 0 and not (
-                late < _GRACE_FOR_SLOW_MACHINES and _computing(children)
-            ):
-                return Outcome(f"no answer in {seconds + late:.0f} s", hung=True)
+            if (late := time.monotonic() - deadline) > 0:
+                slow = late < _GRACE_FOR_SLOW_MACHINES and _computing(children)
+                if not slow and codes == [child.poll() for child in children]:
+                    return Outcome(f"no answer in {seconds + late:.0f} s", hung=True)
             time.sleep(0.05)
         outputs = []
         for child, log in children.items():
@@ -70,8 +70,7 @@ def _computing(children: "Iterable[subprocess.Popen[bytes]]") -> bool:
         for child in children:
             seconds += usage(child.pid)[0]
             with suppress(psutil.Error):
-                root = psutil.Process(child.pid)
-                memory += sum(each.memory_info().rss for each in (root, *root.children(True)))
+                memory += sum(each.memory_info().rss for each in _family(child.pid))
         return seconds, memory
 
     before = sample()
@@ -82,11 +81,9 @@ def _computing(children: "Iterable[subprocess.Popen[bytes]]") -> bool:
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
     if child.poll() is None:
-        with suppress(psutil.Error):
-            for descendant in psutil.Process(child.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    descendant.kill()
-        child.kill()
+        for process in _family(child.pid):
+            with suppress(psutil.Error):
+                process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver can't be killed
             child.wait(2)
 
@@ -95,11 +92,17 @@ def usage(pid: int) -> tuple[float, float]:
     """CPU seconds, and bytes read or written, of a process and its descendants."""
     seconds = moved = 0.0
     with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
+        for process in _family(pid):
             seconds += sum(process.cpu_times()[:4])
             if counters := getattr(process, "io_counters", None):  # macOS has none
                 io = counters()
                 moved += getattr(io, "read_chars", io.read_bytes)
                 moved += getattr(io, "write_chars", io.write_bytes)
     return seconds, moved
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    return []
