@@ -91,7 +91,7 @@ class Record:
         return self._metrics.rows
 
     def close(self, status: str, error: str | None) -> None:
-        self.update({"status": status, "error": error and self._tracker.hide_key(error)})
+        self.update({"status": status, "error": error})
         if self._board:
             self._board.close()
         write_report(self.folder, self._summary, self._metrics.read(), self.review)

@@ -52,9 +52,13 @@ class Screen:
     def say(self, line: str, stream: TextIO | None = None) -> None:
         self.write("\n" * self._mid_line + line + "\n", stream or sys.stdout)
 
-    def write(self, text: str, stream: TextIO) -> None:
+    def without_secrets(self, text: str) -> str:
         for secret in filter(None, self.secrets):
             text = text.replace(secret, "[hidden]")
+        return text
+
+    def write(self, text: str, stream: TextIO) -> None:
+        text = self.without_secrets(text)
         self._draw("")
         self._mid_line = not text.endswith("\n")
         try:

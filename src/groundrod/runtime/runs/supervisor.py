@@ -170,7 +170,7 @@ class Supervisor:
             self._tracker.finish(code, None, self._ending.out_of_time)
             return code
         try:
-            record.close(status, error)
+            record.close(status, error and self._screen.without_secrets(error))
         except OSError as failure:
             self._screen.say(f"error: can't record the run's end: {failure}", sys.stderr)
             code = code or 1

@@ -129,10 +129,6 @@ class Tracker:
         if self._run and step > self.step:
             self._run.log({}, step=step)
 
-    def hide_key(self, text: str) -> str:
-        key = self.api_key or os.environ.get("WANDB_API_KEY")
-        return text.replace(key, "[hidden]") if key else text
-
     def finish(
         self, exit_code: int, checkpoint: Path | None, out_of_time: Callable[[], bool]
     ) -> tuple[str | None, bool]:
