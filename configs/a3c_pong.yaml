@@ -14,6 +14,7 @@ data:
   env_id: ALE/Pong-v5
   env_options:
     repeat_action_probability: 0 # no sticky actions, as in the paper
+    img_width: 40 # a quarter of the screen's, which is far quicker to scale to than 42
   rollout_steps: 5
   total_steps: 10_000_000
   eval_every: 200_000
