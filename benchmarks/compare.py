@@ -16,10 +16,12 @@ from publishing import RESULTS, publish
 
 Jobs = dict[str, Callable[[], Figures]]
 TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
+SHORT_PONG = ("a3c_pong", "data.total_steps=48000", "data.eval_every=24000")
+SHORT_PONG += ("trainer.limit_val_batches=0", "trainer.limit_test_batches=0", "run.monitor=null")
 
 
-def ours(*settings: str, memory: bool = False) -> Callable[[], Figures]:
-    return partial(measure, "-m", "groundrod", "train", *settings, *TWO, memory=memory)
+def ours(config: str, *settings: str, memory: bool = False) -> Callable[[], Figures]:
+    return partial(measure, "-m", "groundrod", "train", config, *TWO, *settings, memory=memory)
 
 
 def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], Figures]:
@@ -43,9 +45,9 @@ def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "mnist_hogwild": ours("mnist_hogwild", *data, "callbacks.t._target_=stopwatch.FirstStep"),
         "import": partial(measure, "-c", "import lightning"),
-        "lightning_ddp": baseline("lightning_ddp", root, memory=True),
+        "lightning_ddp": baseline("stock_lightning", root, memory=True),
         "classic_ddp": ours(*classic, "trainer.strategy=ddp"),
-        "plain_hogwild": baseline("plain_hogwild", root),
+        "plain_hogwild": baseline("plain_hogwild", root, "cpu", "2"),
         "classic_hogwild": ours(*classic, memory=True),
         "ceiling": ceiling,
     }
@@ -65,10 +67,9 @@ def commands(scratch: Path, root: str, repeat: int) -> Jobs:
 
 
 def pong(scratch: Path, root: str, repeat: int) -> Jobs:
-    short = ["data.total_steps=32000", "data.eval_every=16000", "trainer.limit_test_batches=0"]
     return {
-        "pong": ours("a3c_pong", *short, "data.eval_max_steps=10"),
-        "stepwise_a3c": baseline("stepwise_a3c"),
+        "pong": ours(*SHORT_PONG),
+        "stepwise_a3c": baseline("stepwise_a3c", "2"),
         "sb3_pong": baseline("sb3_a2c", "pong"),
     }
 
@@ -91,14 +92,30 @@ def images(scratch: Path, root: str, repeat: int) -> Jobs:
     return {f"workers_{n}": ours(*short, f"data.num_workers={n}") for n in ("auto", 0, 1, 2)}
 
 
-GROUPS = {group.__name__: group for group in (mnist, commands, pong, cartpole, images)}
+def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
+    cuda, four = "trainer.accelerator=cuda", "trainer.devices=4"
+    classic = ("mnist_classic", f"data.root={root}", "data.source=full", cuda)
+    return {
+        "gpu_classic": ours(*classic, "trainer.strategy=single", "trainer.devices=1"),
+        "gpu_lightning": baseline("stock_lightning", root, "0"),
+        "gpu_lightning_8": baseline("stock_lightning", root, "8"),
+        "gpu_hogwild": ours(*classic, four),
+        "gpu_plain_hogwild": baseline("plain_hogwild", root, "cuda", "4"),
+        "gpu_pong": ours(*SHORT_PONG, cuda, four),
+        "gpu_pong_on_cpu": ours(*SHORT_PONG, four),
+        "gpu_stepwise_a3c": baseline("stepwise_a3c", "4"),
+    }
+
+
+GROUPS = {group.__name__: group for group in (mnist, commands, pong, cartpole, images, gpu)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="data", help="holds MNIST/raw, or gets it")
     parser.add_argument("--repeats", type=int, default=3, help="CartPole has at least five seeds")
-    parser.add_argument("--only", nargs="*", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--only", nargs="*", choices=GROUPS, help="gpu runs only if it is named")
+    parser.set_defaults(only=[name for name in GROUPS if name != "gpu"])
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     root = str(Path(options.data).absolute())

@@ -1,6 +1,7 @@
-"""A3C as it is usually written: one Pong per process, and an LSTM stepped one frame at a time."""
+"""The usual A3C, with one Pong per process and an LSTM stepped frame by frame: `PROCESSES`."""
 
 import json
+import sys
 import time
 
 import ale_py
@@ -62,8 +63,8 @@ def work(shared: Network, rates: "torch.multiprocessing.Queue") -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     context, model = torch.multiprocessing.get_context("fork"), Network().share_memory()
-    rates = context.Queue()
-    for _ in range(2):
+    rates, processes = context.Queue(), range(int(sys.argv[1]))
+    for _ in processes:
         context.Process(target=work, args=(model, rates)).start()
     size = sum(weight.numel() for weight in model.parameters())
-    print(json.dumps({"rate": rates.get() + rates.get(), "parameters": size}))
+    print(json.dumps({"rate": sum(rates.get() for _ in processes), "parameters": size}))

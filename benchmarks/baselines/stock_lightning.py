@@ -1,4 +1,5 @@
-"""Stock Lightning DDP on two processes, with no logger, bar or checkpoint: `DATA_ROOT`."""
+"""Stock Lightning, with no logger, bar or checkpoint: `DATA_ROOT` for DDP on two CPU processes, or
+`DATA_ROOT LOADER_WORKERS` for one GPU."""
 
 import json
 import sys
@@ -32,5 +33,12 @@ class Model(LightningModule):
 
 if __name__ == "__main__":
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = Trainer(accelerator="cpu", strategy="ddp", devices=2, max_epochs=1, **quiet)
-    trainer.fit(Model(), DataLoader(classic.digits(sys.argv[1], True), classic.BATCH, shuffle=True))
+    if len(sys.argv) == 2:
+        trainer = Trainer(accelerator="cpu", strategy="ddp", devices=2, max_epochs=1, **quiet)
+        options = {}
+    else:  # the second epoch counts, when CUDA and the workers have started
+        trainer = Trainer(accelerator="cuda", devices=1, max_epochs=2, **quiet)
+        workers = int(sys.argv[2])
+        options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": True}
+    data = classic.digits(sys.argv[1], True)
+    trainer.fit(Model(), DataLoader(data, classic.BATCH, shuffle=True, **options))
