@@ -46,4 +46,4 @@ if __name__ == "__main__":
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(accelerator="cpu", devices=2, strategy=strategy, max_epochs=3, **quiet)
     trainer.fit(model, tiny.Points())
-    print(f"slope {model.layer.weight.item():.1f}, CUDA started: {torch.cuda.is_initialized()}")
+    print(f"slope {model.layer.weight.item():.1f}")

@@ -90,7 +90,7 @@ def summary(folder):
 
 
 def checkpoint(folder, name="last"):
-    return torch.load(Path(folder, "checkpoints", f"{name}.ckpt"), weights_only=True)
+    return torch.load(Path(folder, "checkpoints", f"{name}.ckpt"), "cpu", weights_only=True)
 
 
 def offline_records(folder):

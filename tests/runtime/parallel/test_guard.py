@@ -146,7 +146,7 @@ def test_script_without_a_main_guard_gets_one_message():
         "trainer = lightning.Trainer(accelerator='cpu', devices=2, strategy=HogwildStrategy())\n"
         "trainer.fit(tiny.Line(), tiny.Points())\n"
     )
-    os.environ["PYTHONPATH"] = str(TESTS)
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS), *sys.path])
     done = subprocess.run(
         [sys.executable, "script.py"], capture_output=True, text=True, timeout=200
     )

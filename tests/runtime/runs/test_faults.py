@@ -84,7 +84,7 @@ def test_signal_saves_mid_epoch_and_leaves_nothing(strategy, name, reach):
     settings = [f"trainer.strategy={strategy}", "trainer.devices=2", "data.num_workers=1"]
     settings += ["model.pause=0.3", "run.dir=run"]
     process = start("train", fragile.config(), *settings, start_new_session=True)
-    next(line for line in process.stdout if line.startswith("epoch"))
+    next(line for line in process.stdout if "12/12 batches" in line)
     time.sleep(1)
     family = psutil.Process(process.pid).children(recursive=True)
     (os.kill if reach == "parent" else os.killpg)(process.pid, getattr(signal, name))
@@ -112,7 +112,7 @@ def test_two_srun_tasks_make_one_run_and_both_stop_when_one_is_told():
     for rank in "01":
         os.environ.update(SLURM_PROCID=rank, SLURM_LOCALID=rank)
         tasks.append(start("train", fragile.config(), "model.pause=0.1", "trainer.max_epochs=99"))
-    next(line for line in tasks[0].stdout if line.startswith("epoch"))
+    next(line for line in tasks[0].stdout if "12/12 batches" in line)
     time.sleep(0.5)
     tasks[1].terminate()
     try:
