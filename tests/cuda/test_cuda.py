@@ -129,6 +129,16 @@ def test_resumed_run_is_bit_identical(setting):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+def test_fsdp_keeps_two_checkpoints_and_resumes():
+    settings = ["mnist", SAMPLE, "trainer.strategy=fsdp", "trainer.devices=1"]
+    run = train(*settings, "trainer.max_epochs=2")
+    assert (run.folder / "checkpoints/previous.ckpt").exists()
+    steps = run.read("summary.json")["global_step"]
+    finish(start("resume", run.folder, "trainer.max_epochs=3"))
+    assert run.read("summary.json")["global_step"] == steps * 3 // 2
+    assert run.metrics["test/acc"] > 0.93
+
+
 @pytest.mark.parametrize("then", ["cuda", "cpu"])
 def test_hogwild_stops_on_request_and_goes_on(then):
     settings = ["run.dir=run", "data.num_workers=1"]

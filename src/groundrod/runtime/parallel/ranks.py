@@ -5,15 +5,18 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.strategies import FSDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
@@ -56,6 +59,12 @@ def prepare_process(plan: Plan, seed: int) -> None:
     _quieten()
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
     torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
+    if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
+        # With every CPU busy, one of gloo's threads wakes, displaces the thread whose lock it
+        # needs, and spins for a whole time slice. Under this policy a waking thread waits its turn.
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     seed_everything(seed % 2**32, workers=True, verbose=False)
 
 
@@ -86,6 +95,8 @@ class RankSetup(Callback):
         # The only hook that sees every loader, the user's plain ones too, before its workers start.
         strategy = trainer.strategy
         vars(strategy)["process_dataloader"] = partial(self._admit, strategy.process_dataloader)
+        if isinstance(strategy, FSDPStrategy) and trainer.world_size == 1:
+            vars(strategy)["setup"] = partial(_set_up_contiguous, strategy.setup)
 
     def _admit(self, process: Callable[[object], object], loader: object) -> object:
         guard.check_loader(loader)
@@ -114,6 +125,13 @@ class RankSetup(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seed_stream(self._seed)  # so that `eval` repeats the run's own test
+
+
+def _set_up_contiguous(setup: Callable[[Trainer], None], trainer: Trainer) -> None:
+    """With a single rank, torch's FSDP scrambles the gradients of channels_last weights."""
+    for weight in trainer.lightning_module.parameters():
+        weight.data = weight.data.contiguous()
+    setup(trainer)
 
 
 def _outlast_sigterm(init: Callable[[int], None] | None, worker: int) -> None:
