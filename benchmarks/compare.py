@@ -88,7 +88,7 @@ def images(scratch: Path, root: str, repeat: int) -> Jobs:
         path = scratch / "photos" / str(number % 4) / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(noise.integers(0, 256, (24, 32, 3), np.uint8)).resize((640, 480)).save(path)
-    short = ("image_folder", f"data.root={scratch / 'photos'}", "trainer.max_epochs=3")
+    short = ("image_folder", f"data.root={scratch / 'photos'}", "trainer.max_epochs=6")
     return {f"workers_{n}": ours(*short, f"data.num_workers={n}") for n in ("auto", 0, 1, 2)}
 
 

@@ -1,5 +1,6 @@
 """Run one command alone, and measure it."""
 
+import csv
 import json
 import os
 import subprocess
@@ -9,10 +10,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from statistics import harmonic_mean
 
 import psutil
 
 HERE = Path(__file__).resolve().parent
+RATE = "perf/samples_per_s"
 Figures = dict[str, float]
 
 
@@ -52,6 +55,9 @@ def measure(*words: str, memory: bool = False, inside: Path | None = None) -> Fi
             figures |= json.loads(line)
         for summary in Path(scratch).glob("runs/*/summary.json"):
             figures |= json.loads(summary.read_bytes())["metrics"]
+            rows = csv.DictReader(summary.with_name("metrics.csv").read_text().splitlines())
+            rates = [float(row[RATE]) for row in rows if row.get(RATE)]
+            figures[RATE] = harmonic_mean(rates[1:] or rates)  # without the first epoch's warm-up
     if "first_step_at" in figures:
         figures["first_step"] = figures.pop("first_step_at") - began
     return figures

@@ -5,11 +5,10 @@ from statistics import median
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
-from measuring import HERE, Figures
+from measuring import HERE, RATE, Figures
 
 RESULTS = HERE / "results.json"
 PAGE = HERE.parent / "docs/template/benchmarks.md"
-RATE = "perf/samples_per_s"
 
 
 class Row(NamedTuple):

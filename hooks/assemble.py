@@ -1,7 +1,6 @@
 """Copy the template's own files into a new project, under the user's package name.
 
 A line that ends in the comment `only: NAME ...` is kept if one of the names is a chosen example.
-In Markdown, `<!-- only: NAME ... -->` on a line of its own does the same up to `<!-- end -->`.
 """
 
 import json
@@ -46,8 +45,7 @@ STARTER = {  # what `new starter` would write
 }
 BINARY = (".npz", ".png")
 
-_LINE = re.compile(r"^(.*\S) +(?:# only: ([\w ]+)|<!-- only: ([\w ]+) -->)\n", re.MULTILINE)
-_BLOCK = re.compile(r"^<!-- only: ([\w ]+) -->\n(.*?)^<!-- end -->\n", re.MULTILINE | re.DOTALL)
+_LINE = re.compile(r"^(.*\S) +# only: ([\w ]+)\n", re.MULTILINE)
 
 
 def assemble(root: Path, project: Path, answers: dict[str, str]) -> None:
@@ -86,8 +84,7 @@ def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
 
 
 def _select(text: str, chosen: set[str]) -> str:
-    text = _BLOCK.sub(lambda m: m[2] if chosen & set(m[1].split()) else "", text)
-    return _LINE.sub(lambda m: f"{m[1]}\n" if chosen & set((m[2] or m[3]).split()) else "", text)
+    return _LINE.sub(lambda m: f"{m[1]}\n" if chosen & set(m[2].split()) else "", text)
 
 
 def _personalise(name: str, text: str, answers: dict[str, str]) -> str:

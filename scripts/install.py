@@ -21,9 +21,11 @@ def run(*command: object, hint: str) -> None:
 
 def install(extra: str) -> None:
     uv = None if os.environ.get("USE_UV") == "0" else shutil.which("uv")
-    if not (PYTHON.exists() and (uv or PYTHON.with_stem("pip").exists())):
-        if uv:
-            run(uv, "venv", "--allow-existing", VENV, hint="USE_UV=0 uses pip instead.")
+    if not PYTHON.with_stem("pip").exists():
+        if uv:  # with pip, which our error messages tell people to use
+            python = ["--python", sys.executable] if sys.version_info >= OLDEST_PYTHON else []
+            create = [uv, "venv", "--seed", "--allow-existing", *python, VENV]
+            run(*create, hint="USE_UV=0 uses pip instead.")
         elif sys.version_info < OLDEST_PYTHON:
             sys.exit(
                 f"error: this project needs Python 3.11 or newer, not {sys.version.split()[0]}.\n"

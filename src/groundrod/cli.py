@@ -141,7 +141,8 @@ def _resume(options: argparse.Namespace) -> int:
     folder, config = _stored(options)
     unchanged = not config.arguments[2:] and not options.checkpoint
     if unchanged and folder.read_summary().get("status") == "finished":
-        print(f"{config.arguments[1]} has finished. To extend it, add a larger trainer.max_epochs.")
+        name = config.arguments[1]
+        print(f"{name} has finished. To extend it, raise its limit, such as trainer.max_epochs.")
         return 0
 
     from .runtime.runs.supervisor import Supervisor

@@ -21,7 +21,7 @@ from .runtime.parallel.joining import join, speak_torchrun
 from .runtime.parallel.ranks import prepare_process
 from .runtime.planning.facts import Facts, gather
 from .runtime.planning.links import with_working_link
-from .runtime.planning.plan import Plan, Request
+from .runtime.planning.plan import SHARDED, Plan, Request
 from .runtime.planning.rules import make_plan
 from .runtime.runs import link, pulse
 from .runtime.runs.checkpoints import match_keys, read_checkpoint, require_fit
@@ -87,7 +87,7 @@ def train(config: Config, checkpoint: Path | None) -> None:
         torch.distributed.destroy_process_group()
     if trainer.is_global_zero:
         link.tell("started")  # in case there was nothing left to train
-        if plan.strategy.startswith(("fsdp", "deepspeed")):  # this process holds only a shard
+        if plan.strategy.startswith(SHARDED):  # this process holds only a shard
             model = build(config)[0]
         test(builder, model, data, opened)
     if trainer.is_global_zero or plan.external:

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import gymnasium as gym
@@ -131,5 +132,7 @@ def test_cartpole_learns_on_two_workers_then_goes_on_as_a2c():
     assert list(run.folder.glob("wandb/*/files/media/videos/eval/*.gif"))
     assert "data:image/gif" in (run.folder / "report.html").read_text(encoding="utf-8")
     more = ["model.target_return=null", f"data.total_steps={steps + 5000:.0f}"]
+    os.utime(run.folder / "episode.gif", (0, 0))  # older than the weights, whichever stay best
     run = finish(start("resume", "trainer.strategy=ddp", *more))
+    assert (run.folder / "episode.gif").stat().st_mtime > 0
     assert steps < run.metrics["env_steps"] <= steps + 16_000

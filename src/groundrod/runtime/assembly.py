@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import ProgressBar, WeightAveraging
 from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import Strategy, StrategyRegistry
@@ -90,8 +90,9 @@ class TrainerBuilder:
         return Trainer(**self._unrecorded(folder))
 
     def _unrecorded(self, folder: RunFolder) -> dict[str, Any]:
-        callbacks = [each for each in self._callbacks if not isinstance(each, ProgressBar)]
-        return self._arguments(parallel=False) | {
+        arguments = self._arguments(parallel=False)
+        callbacks = [each for each in arguments["callbacks"] if not isinstance(each, ProgressBar)]
+        return arguments | {
             "callbacks": [RankSetup(self._plan, self._config.values["run"]), *callbacks],
             "logger": False,
             "enable_progress_bar": False,
@@ -110,7 +111,10 @@ class TrainerBuilder:
             if not any(isinstance(given, kind) for given in plugins):
                 plugins.append(plugin)
         accelerator, devices = plan.accelerator, plan.gpu_ids or plan.devices
+        callbacks = list(self._callbacks)
         if not parallel:
+            # It would replace the checkpoint's averaged weights by the raw ones.
+            callbacks = [each for each in callbacks if not isinstance(each, WeightAveraging)]
             devices = plan.gpu_ids[:1] if plan.gpu_ids else 1
         elif plan.strategy == "hogwild":  # CPU processes, which place their own replicas
             accelerator, devices = "cpu", plan.devices
@@ -120,7 +124,7 @@ class TrainerBuilder:
             "num_nodes": plan.num_nodes if parallel else 1,
             "strategy": self._strategy() if parallel else "auto",
             "plugins": plugins,
-            "callbacks": list(self._callbacks),
+            "callbacks": callbacks,
         }
 
     def _strategy(self) -> Strategy | str:

@@ -1,10 +1,10 @@
-"""Every use of a private name of Lightning or torch. A test says which one an upgrade moved."""
+"""Every use of a private name of Lightning. A test says which one an upgrade moved."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.core import module as core_module
 from lightning.pytorch.loops import (
     _EvaluationLoop,
@@ -64,12 +64,12 @@ def trim_step_overhead() -> None:
 
 
 def _call_directly(
-    dispatcher: str, owners: Callable[[Trainer], list[Any]], with_trainer: bool = False
+    dispatcher: str, owners: Callable[[Any], list[Any]], with_trainer: bool = False
 ) -> None:
     """Lightning names and times about 70 hook calls a step, even when there is no profiler."""
     stock = vars(call)[dispatcher]
 
-    def dispatch(trainer: Trainer, name: str, *args: Any, **kwargs: Any) -> Any:
+    def dispatch(trainer: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         module, result = trainer.lightning_module, None
         special = "monitoring_callbacks" in kwargs or "pl_module" in kwargs or module is None
         if special or type(trainer.profiler) is not PassThroughProfiler:
@@ -223,10 +223,13 @@ def call_hooks(trainer: Trainer, name: str) -> None:
 
 class _Hooked:
     hooks: dict[type, LoopHooks]
+    trainer: Trainer
 
     def call(self, name: str) -> None:
+        callbacks = vars(self.trainer)["callbacks"]  # Lightning's finders take ours out for a while
         for hooks in self.hooks.values():
-            getattr(hooks, name)()
+            if hooks in callbacks or not isinstance(hooks, Callback):
+                getattr(hooks, name)()
 
 
 class _Fit(_FitLoop, _Hooked):

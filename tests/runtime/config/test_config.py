@@ -82,6 +82,7 @@ def test_strings_in_files_and_lists_keep_what_was_typed():
     values, _ = checked(content=TINY + "wandb:\n  name: 1.10\n  tags: [off, 010, 7]\n")
     assert values["wandb"]["name"] == "1.10"
     assert values["wandb"]["tags"] == ["off", "010", "7"]
+    assert checked("wandb.tags=[2024, 1.10, x]")[0]["wandb"]["tags"] == ["2024", "1.10", "x"]
 
 
 @pytest.mark.parametrize(

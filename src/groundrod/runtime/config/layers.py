@@ -50,6 +50,10 @@ class Config:
         origin = self.origins.get(key)
         if origin and origin.text is not None and "${" not in origin.text:
             return origin.text
+        return self.items_as_typed(key, value)
+
+    def items_as_typed(self, key: str, value: Any) -> Any:
+        """Keeps a list or mapping that was typed as one word, such as `[2024, x]`."""
         if isinstance(value, list):
             return [self.as_typed(f"{key}.{i}", item) for i, item in enumerate(value)]
         if isinstance(value, dict):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -68,10 +67,6 @@ def checked(config: Config) -> Config:
         signature.check_names(config, key, given)
         for name, value in given.items():
             given[name] = check_value(config, f"{key}.{name}", signature.types[name], value)
-    if config.values["run"]["tensorboard"] and not find_spec("tensorboardX"):
-        raise Refusal(
-            "run.tensorboard needs a package that is missing.", "pip install tensorboardX"
-        )
     if (secret := os.environ.get("WANDB_API_KEY")) and secret in str(config.values):
         raise Refusal("the config holds your W&B API key, and would be saved in the run folder.")
     return config

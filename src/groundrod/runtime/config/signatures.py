@@ -85,10 +85,10 @@ def check_value(config: Config, key: str, annotation: Any, value: Any) -> Any:
     """The reading of `value` that fits `annotation`, still as plain YAML data."""
     typed = config.as_typed(key, value)
     readings = [value] if value is None and typed != "" else [value, typed]
-    if isinstance(typed, str):
-        readings.append(
-            None if typed == "None" else typed.strip().lower()
-        )  # as W&B's agent says it
+    if isinstance(value, list | dict):
+        readings.insert(1, config.items_as_typed(key, value))
+    if isinstance(typed, str):  # W&B's agent says None
+        readings.append(None if typed == "None" else typed.strip().lower())
     errors = []
     for reading in readings:
         try:

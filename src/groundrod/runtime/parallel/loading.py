@@ -50,14 +50,14 @@ def loader(
     if type(dataset) is TensorDataset and collate_fn is None and batch_size:
         dataset, collate_fn = _WholeBatches(*dataset.tensors), list
     settings |= {"num_workers": num_workers, "collate_fn": collate_fn, "drop_last": drop_last}
-    settings |= options
+    settings |= {"batch_size": batch_size, **options}  # by name, so that Lightning can rebuild it
     if isinstance(dataset, IterableDataset):
-        result = DataLoader(dataset, batch_size, shuffle=shuffle, **settings)
+        result = DataLoader(dataset, shuffle=shuffle, **settings)
     else:
         shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
         # Starting a pass draws a number, which must not shift the stream that dropout uses.
         settings.setdefault("generator", torch.Generator().manual_seed(torch.initial_seed()))
-        result = DataLoader(dataset, batch_size, sampler=shard, **settings)
+        result = DataLoader(dataset, sampler=shard, **settings)
         if batch_size:
             # The constructor takes a sampler or a batch sampler, but both are needed: Lightning
             # leaves a loader's sharding alone only if its `sampler` is a DistributedSampler.

@@ -56,7 +56,7 @@ def gather() -> Facts:
         shared_memory=free_shared_memory(),
         unusable_gpu=unusable,
         driver_cuda=driver,
-        notebook=hasattr(sys, "ps1") or "ipykernel" in sys.modules,
+        notebook=hasattr(sys, "ps1"),  # set by any interactive interpreter, Jupyter's too
         accelerator_touched=torch.cuda.is_initialized(),
         cluster=find_cluster(),
         omp_threads=int(threads) or None if threads.isdecimal() else None,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..errors import Refusal
 from .cluster import Cluster
-from .plan import Request
+from .plan import SELF_LAUNCHING, Request
 
 
 def follow_launcher(cluster: Cluster | None, request: Request) -> Request:
@@ -25,9 +25,7 @@ def follow_launcher(cluster: Cluster | None, request: Request) -> Request:
     nodes = request.num_nodes or (batch.nodes if batch else 1)
     tasks = batch.processes // batch.nodes if batch else 1
     devices = request.devices or tasks
-    # These start their own workers, all within one task.
-    alone = request.strategy.startswith(("single", "hogwild", "ddp_spawn", "ddp_fork"))
-    if batch and not alone and nodes * devices > 1:
+    if batch and not request.strategy.startswith(SELF_LAUNCHING) and nodes * devices > 1:
         started = "srun started one task" if batch.launcher == "srun" else "srun was not used"
         problem = f"under SLURM each of the {nodes * devices} ranks must be a task, but {started}."
         raise Refusal(problem, _launch_line(batch, request, nodes, devices))

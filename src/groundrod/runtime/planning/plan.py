@@ -9,6 +9,10 @@ from ..project import PACKAGE, python_module, shell_line
 
 # Names that Lightning's registry lacks. `dp` is here to be refused with its reason.
 OWN_STRATEGIES = ("auto", "single", "hogwild", "dp")
+SINGLE = ("single", "single_device")
+# These start their own workers, so torchrun and srun can't.
+SELF_LAUNCHING = (*SINGLE, "hogwild", "ddp_spawn", "ddp_fork", "ddp_notebook")
+SHARDED = ("fsdp", "deepspeed")
 PLAN_VARIABLE = f"{PACKAGE.upper()}_PLAN"
 
 

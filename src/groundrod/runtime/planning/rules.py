@@ -8,11 +8,8 @@ from ..project import shell_line
 from .budget import budget
 from .facts import Facts
 from .launchers import follow_launcher
-from .plan import Plan, Request
+from .plan import SELF_LAUNCHING, SHARDED, SINGLE, Plan, Request
 
-_SINGLE = ("single", "single_device")
-_CUDA_ONLY = ("fsdp", "deepspeed")
-_OWN_LAUNCH = ("ddp_spawn", "ddp_fork", "ddp_notebook")
 Choice = tuple[Any, str]  # a decision and its reason
 
 
@@ -143,18 +140,18 @@ def _check_request(facts: Facts, request: Request) -> None:
             {"strategy": "ddp", "devices": request.devices or max(2, facts.gpus)},
             {"strategy": "auto"},
         )
-    if not name.startswith(("auto", "ddp", "hogwild", *_CUDA_ONLY)) and name not in _SINGLE:
+    if not name.startswith(("auto", "ddp", "hogwild", *SHARDED)) and name not in SINGLE:
         raise _Impossible(
             f"strategy {name} runs on none of CPU, CUDA and MPS.", {"strategy": "auto"}
         )
     if (request.num_nodes or 1) > 1 and name == "hogwild":
         raise _Impossible("hogwild shares memory, which several machines can't.", {"num_nodes": 1})
-    if _external(facts) and name.startswith((*_SINGLE, "hogwild", *_OWN_LAUNCH)):
+    if _external(facts) and name.startswith(SELF_LAUNCHING):
         raise _Impossible(
             f"the launcher has started the ranks already, which strategy {name} can't use.",
             {"strategy": "ddp"},
         )
-    if name in _SINGLE and (request.devices or 1) > 1:
+    if name in SINGLE and (request.devices or 1) > 1:
         raise _Impossible(
             f"strategy {name} is one process, but devices is {request.devices}.",
             {"strategy": "ddp"},
@@ -165,7 +162,7 @@ def _check_request(facts: Facts, request: Request) -> None:
 def _accelerator(facts: Facts, request: Request) -> Choice:
     gpu = "mps" if facts.os == "macos" else "cuda"
     wanted, ids = request.accelerator, request.gpu_ids
-    cuda_only = request.strategy.startswith(_CUDA_ONLY)
+    cuda_only = request.strategy.startswith(SHARDED)
     if cuda_only and (wanted == "cpu" or not facts.gpus or facts.os in ("macos", "windows")):
         raise _Impossible(
             f"strategy {request.strategy} needs CUDA GPUs and NCCL, on Linux or WSL.",
@@ -207,7 +204,7 @@ def _gpu_obstacle(facts: Facts, request: Request, gpu: str) -> str | None:
         return "devices names a GPU twice"
     if (request.devices or 1) > facts.gpus:
         return f"{request.devices} processes need a GPU each, and there are {facts.gpus}"
-    if gpu == "mps" and request.strategy not in ("auto", *_SINGLE):
+    if gpu == "mps" and request.strategy not in ("auto", *SINGLE):
         return f"Lightning can't run {request.strategy} on Apple's GPU"
     return None
 
@@ -215,7 +212,7 @@ def _gpu_obstacle(facts: Facts, request: Request, gpu: str) -> str | None:
 def _devices(facts: Facts, request: Request, accelerator: str) -> Choice:
     if request.devices:
         return request.devices, "as requested"
-    if request.strategy in _SINGLE:
+    if request.strategy in SINGLE:
         return 1, "one process"
     if request.strategy == "auto" and facts.notebook:
         return 1, "a notebook gets one process unless it asks for more"
@@ -249,7 +246,7 @@ def _fork_obstacle(facts: Facts) -> str | None:
 
 
 def _start_method(facts: Facts, strategy: str, devices: int) -> Choice:
-    if strategy in (*_SINGLE, "hogwild"):  # hogwild's is chosen with its other settings
+    if strategy in (*SINGLE, "hogwild"):  # hogwild's is chosen with its other settings
         return None, "one process"
     if launcher := _external(facts):
         return launcher, "it has started the ranks"
@@ -268,7 +265,7 @@ def _start_method(facts: Facts, strategy: str, devices: int) -> Choice:
 
 
 def _backend(facts: Facts, strategy: str, accelerator: str) -> Choice:
-    if strategy in _SINGLE:
+    if strategy in SINGLE:
         return None, "one process"
     if accelerator != "cuda":
         return "gloo", "the ranks exchange CPU tensors"

@@ -58,7 +58,10 @@ class Resumer(Callback, upstream.LoopHooks):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        self._checkpoint = checkpoint
+        if POSITION in checkpoint:  # not one of those that Lightning's finders save and load
+            # Under WeightAveraging, state_dict is the average.
+            trained = checkpoint.get("current_model_state", checkpoint["state_dict"])
+            self._checkpoint = checkpoint | {"state_dict": trained}
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._initial = copy.deepcopy(retuning.settings(trainer))  # before the checkpoint's load

@@ -34,7 +34,7 @@ class Throughput(Callback):
         own = torch.tensor([self._samples, seconds], device=trainer.strategy.root_device)
         samples = trainer.strategy.reduce(own[:1], reduce_op="sum")
         rate = samples / trainer.strategy.reduce(own[1:], reduce_op="max")
-        pl_module.log("perf/samples_per_s", rate, sync_dist=True)
+        pl_module.log("perf/samples_per_s", rate, sync_dist=True, batch_size=1)
 
 
 def _size(batch: Any) -> int:

@@ -1,10 +1,12 @@
 """A tiny task on generated data, to be replaced by your own."""
 
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -53,12 +55,14 @@ class Model(LightningModule):
 
 
 class Data(LightningDataModule):
-    in_memory = True  # so the plan spends no CPUs on loader workers
+    in_memory = True  # so no CPUs go to loader workers; remove it if your data is read from disk
     class_names = ("outside", "inside")  # for `predict` and the report
 
-    def __init__(self, batch_size: PositiveInt = 32) -> None:
+    def __init__(
+        self, batch_size: PositiveInt = 32, num_workers: Literal["auto"] | NonNegativeInt = "auto"
+    ) -> None:
         super().__init__()
-        self.batch_size = batch_size
+        self.loader = partial(loader, batch_size=batch_size, num_workers=num_workers)
 
     def read_input(self, path: Path) -> Tensor:
         """One sample for `predict`, from a text file such as `0.3 -1.5`."""
@@ -66,13 +70,13 @@ class Data(LightningDataModule):
         return torch.tensor([float(x), float(y)])
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        return loader(_points(4096, seed=0), self.batch_size, shuffle=True)
+        return self.loader(_points(4096, seed=0), shuffle=True)
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        return loader(_points(512, seed=1), self.batch_size)
+        return self.loader(_points(512, seed=1))
 
     def test_dataloader(self) -> DataLoader[Batch]:
-        return loader(_points(512, seed=2), self.batch_size)
+        return self.loader(_points(512, seed=2))
 
 
 def _points(count: int, seed: int) -> TensorDataset:

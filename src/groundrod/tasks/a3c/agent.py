@@ -131,7 +131,9 @@ class A3C(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_episodes()
         path = Path(self.trainer.default_root_dir, "episode.gif")
-        if path.exists() or not self.trainer.is_global_zero:
+        weights = Path(self.trainer.ckpt_path or path)
+        up_to_date = path.exists() and path.stat().st_mtime >= weights.stat().st_mtime
+        if up_to_date or not self.trainer.is_global_zero:
             return
         if reason := film.record(self.network, self.data, self.settings.greedy, path):
             print(f"No episode.gif: {reason}")

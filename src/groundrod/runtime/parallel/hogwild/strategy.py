@@ -33,8 +33,6 @@ class HogwildStrategy(DDPStrategy):
     shared weights themselves.
     """
 
-    strategy_name = "hogwild"
-
     def __init__(
         self,
         replica_device: str | Sequence[str] | None = None,
