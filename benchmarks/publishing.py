@@ -1,4 +1,4 @@
-"""Turn measurements into the table and the chart in docs/template/benchmarks.md."""
+"""Turn measurements into the tables and the chart in docs/template/benchmarks.md."""
 
 import re
 from statistics import median
@@ -16,11 +16,11 @@ class Row(NamedTuple):
     ours: str  # job:figure
     against: str
     theirs: str  # of several, the best counts
-    target: float
+    target: float | None = None
     more_is_better: bool = True
 
 
-def rows() -> list[Row]:
+def cpu_rows() -> list[Row]:
     hogwild = "Classic network, `hogwild`, samples/s", f"classic_hogwild:{RATE}"
     stock = "stock Lightning DDP", "lightning_ddp:rate"
     importing = "`import lightning`", "import:seconds"
@@ -47,36 +47,52 @@ def rows() -> list[Row]:
     ]
 
 
+def gpu_rows() -> list[Row]:
+    alone = "Classic network, one process, samples/s", f"gpu_classic:{RATE}"
+    hogwild = "Classic network, four `hogwild` workers, samples/s", f"gpu_hogwild:{RATE}"
+    pong = "Pong, four workers, agent steps/s", f"gpu_pong:{RATE}"
+    return [
+        Row(*alone, "stock Lightning", "gpu_lightning:rate"),
+        Row(*alone, "stock Lightning, 8 loader workers", "gpu_lightning_8:rate"),
+        Row(*hogwild, "plain Hogwild, by CUDA IPC", "gpu_plain_hogwild:rate"),
+        Row(*pong, "stepwise LSTM A3C, on the CPUs", "gpu_stepwise_a3c:rate"),
+        Row(*pong, "ours, on the CPUs", f"gpu_pong_on_cpu:{RATE}"),
+    ]
+
+
 def publish(results: dict[str, list[Figures]]) -> None:
     def values(source: str) -> list[float]:
         job, figure = source.split(":")
         return [run[figure] for run in results.get(job, [])]
 
-    def shown(numbers: list[float]) -> str:
-        three = (median(numbers), min(numbers), max(numbers))
-        return "{} ({} to {})".format(*(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in three))
-
-    lines = ["| Measure | Ours | Baseline | Its figure | Ratio | Target |", "|---" * 6 + "|"]
-    bars = {}
-    for row in rows():
-        ours, candidates = values(row.ours), [values(each) for each in row.theirs.split()]
-        if not (ours and all(candidates)):
-            continue
-        theirs = max(candidates, key=median)
-        ratio = median(ours) / median(theirs)
-        met = ratio >= row.target if row.more_is_better else ratio <= row.target
-        target = f"{'≥' if row.more_is_better else '≤'} {row.target:g}" + (
-            "" if met else ", **missed**"
-        )
-        cells = row.measure, shown(ours), row.against, shown(theirs), f"{ratio:.2f}", target
-        lines.append(f"| {' | '.join(cells)} |")
-        label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}".replace("`", "")
-        bars[label] = (ratio, row.target) if row.more_is_better else (1 / ratio, 1 / row.target)
-    table = "\n".join(lines) + "\n"
-    print(table)
-    page = re.sub(r"\| Measure .*\n(\|.*\n)*", lambda _: table, PAGE.read_text("utf-8"), count=1)
+    page, bars = PAGE.read_text("utf-8"), {}
+    for title, rows in (("On two cores", cpu_rows()), ("On a GPU", gpu_rows())):
+        columns = [title, "Ours", "Baseline", "Its figure", "Ratio"]
+        columns += ["Target"] if rows[0].target else []
+        lines = [columns, ["---"] * len(columns)]
+        for row in rows:
+            ours, candidates = values(row.ours), [values(each) for each in row.theirs.split()]
+            if not (ours and all(candidates)):
+                continue
+            theirs = max(candidates, key=median)
+            ratio = median(ours) / median(theirs)
+            lines.append([row.measure, _shown(ours), row.against, _shown(theirs), f"{ratio:.2f}"])
+            if row.target:
+                power, sign = (1, "≥") if row.more_is_better else (-1, "≤")
+                gain, needed = ratio**power, row.target**power
+                lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
+                label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
+                bars[label.replace("`", "")] = gain, needed
+        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+        print(table)
+        page = re.sub(rf"\| {title} .*\n(\|.*\n)*", table, page)
     PAGE.write_text(page, "utf-8")
     _chart(bars)
+
+
+def _shown(numbers: list[float]) -> str:
+    three = (median(numbers), min(numbers), max(numbers))
+    return "{} ({} to {})".format(*(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in three))
 
 
 def _chart(bars: dict[str, tuple[float, float]]) -> None:

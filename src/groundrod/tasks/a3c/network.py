@@ -106,7 +106,8 @@ class ActorCritic(nn.Module):
         variance = (self.seen.square - mean.square()).clamp(min=0)
         if self.is_image:  # one scale for all pixels, or those that rarely change would shout
             variance = variance.mean()
-        scaled = ((observations.to(mean.dtype) - mean) * (variance + 1e-6).rsqrt()).clamp(-10, 10)
+        scaled = observations.to(mean.dtype, copy=True).sub_(mean)
+        scaled.mul_((variance + 1e-6).rsqrt()).clamp_(-10, 10)
         if not self.is_image:
             return scaled.reshape(len(scaled), -1)
         if scaled.ndim == 3:
