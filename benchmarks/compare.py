@@ -45,11 +45,20 @@ def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "mnist_hogwild": ours("mnist_hogwild", *data, "callbacks.t._target_=stopwatch.FirstStep"),
         "import": partial(measure, "-c", "import lightning"),
-        "lightning_ddp": baseline("stock_lightning", root, memory=True),
+        "lightning_ddp": baseline("stock_lightning", root),
         "classic_ddp": ours(*classic, "trainer.strategy=ddp"),
         "plain_hogwild": baseline("plain_hogwild", root, "cpu", "2"),
-        "classic_hogwild": ours(*classic, memory=True),
+        "classic_hogwild": ours(*classic),
         "ceiling": ceiling,
+    }
+
+
+def memory(scratch: Path, root: str, repeat: int) -> Jobs:
+    """Apart from the speeds, because reading PSS slows a process down."""
+    classic = ("mnist_classic", f"data.root={root}", "data.source=full", "trainer.max_epochs=2")
+    return {
+        "hogwild_memory": ours(*classic, memory=True),
+        "lightning_memory": baseline("stock_lightning", root, memory=True),
     }
 
 
@@ -107,7 +116,7 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
-GROUPS = {group.__name__: group for group in (mnist, commands, pong, cartpole, images, gpu)}
+GROUPS = {each.__name__: each for each in (mnist, memory, commands, pong, cartpole, images, gpu)}
 
 
 def main() -> None:

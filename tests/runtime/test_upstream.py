@@ -3,6 +3,7 @@
 import inspect
 from functools import partial
 from operator import attrgetter
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -68,6 +69,15 @@ def test_trimmed_hook_calls_are_lightnings_own():
         seen.append((witness.calls, model.seen, trainer.callback_metrics))
     assert seen[0] == seen[1]
     assert "[Callback]Witness.on_train_batch_end" in trainer.profiler.recorded_durations
+
+
+def test_signatures_are_not_inspected_at_every_step():
+    upstream.trim_step_overhead()
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cpu", max_steps=20, limit_val_batches=0, **quiet)
+    with patch("inspect.getfullargspec", wraps=inspect.getfullargspec) as spy:
+        trainer.fit(tiny.Line(), tiny.Points())
+    assert 0 < spy.call_count < 20
 
 
 def test_writes_are_counted():

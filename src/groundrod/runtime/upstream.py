@@ -48,8 +48,8 @@ def _nothing() -> None:
 @cache
 def trim_step_overhead() -> None:
     """Spare each step the work that changes nothing, which adds up for a small model."""
-    remembered = compiler.disable(lru_cache(1)(is_param_in_hook_signature))
-    for user in (training_epoch_loop, core_module):  # both inspect training_step's signature
+    remembered = compiler.disable(lru_cache(4)(is_param_in_hook_signature))
+    for user in (training_epoch_loop, core_module):  # each asks its own question of training_step
         vars(user)["is_param_in_hook_signature"] = remembered
     move = _ResultMetric.to
 

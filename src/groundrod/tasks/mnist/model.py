@@ -30,8 +30,8 @@ class Classifier(LightningModule):
             *_block(width, 2 * width, kernel=3, stride=2),
             *_block(2 * width, 3 * width, kernel=3, stride=1),
             *_block(3 * width, 4 * width, kernel=3, stride=1),
+            nn.Dropout2d(0.1),  # whole channels, because random numbers are slow on a CPU
             nn.Flatten(),
-            nn.Dropout(0.2),
             nn.Linear(4 * width * 3 * 3, 10),
         )
         self.to(memory_format=torch.channels_last)  # faster convolutions, on the CPU too
