@@ -30,7 +30,7 @@ def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], F
 
 def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
     data = (f"data.root={root}", "data.source=full", f"run.seed={repeat}")
-    classic = ("mnist_classic", *data, "trainer.max_epochs=2")
+    classic = ("mnist_classic", *data, "trainer.max_epochs=4")  # timed as long as the baselines
 
     def ceiling() -> Figures:
         from groundrod.runtime.runs.job import ALLOCATOR

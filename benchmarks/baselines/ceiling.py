@@ -8,7 +8,7 @@ import torch
 
 from groundrod.tasks.mnist import Classic
 
-STEPS = 800
+STEPS = 1600
 
 
 def work(_: int) -> float:
