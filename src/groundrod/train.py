@@ -80,6 +80,8 @@ def train(config: Config, checkpoint: Path | None) -> None:
     if plan.external:
         link.tell("joined", opened)
     trainer = builder.for_training(opened, initial_weights)
+    if plan.start_method == "fork" and trainer.loggers:
+        import wandb  # noqa: F401  # once here, rather than in rank 0 and again for the test
     trainer.fit(model, datamodule=data, ckpt_path=opened.checkpoint, weights_only=True)
 
     if torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -27,7 +27,7 @@ class Opened:
     folder: Path
     resumed: bool
     checkpoint: Path | None  # to resume from
-    wandb_run: bytes | None  # pickled, so that only a rank that uses it imports wandb
+    wandb_run: bytes | None  # pickled, so that the other ranks need not import wandb
     environment: dict[str, str]
 
 
