@@ -83,6 +83,8 @@ def publish(results: dict[str, list[Figures]]) -> None:
                 lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
                 label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
                 bars[label.replace("`", "")] = gain, needed
+        if len(lines) == 2:  # nothing has been measured
+            continue
         table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
         print(table)
         page = re.sub(rf"\| {title} .*\n(\|.*\n)*", table, page)

@@ -1,12 +1,20 @@
 """Lightning's own callbacks and flags must work in a run as they do outside one."""
 
+import copy
+import os
+from types import SimpleNamespace
+
 import pytest
 import torch
+from torch import distributed
+from torch.distributed.fsdp import FullyShardedDataParallel
+
+from groundrod.runtime.parallel import ranks
 
 import fragile
 import tiny
 from harness import tiny_config
-from warm import checkpoint, command, linux, summary
+from warm import checkpoint, command, fork, linux, summary
 
 pytestmark = linux
 STOCK = "callbacks.stock._target_=lightning.pytorch.callbacks."
@@ -31,6 +39,24 @@ class Fetching(tiny.Line):
 )
 def test_learns_with(settings):
     assert command("train", tiny_config(), *settings).metrics["test/loss"] < 0.01
+
+
+def test_one_fsdp_rank_gets_true_gradients_for_channels_last_weights():
+    layer = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+    plain, images = copy.deepcopy(layer), torch.randn(2, 3, 8, 8)
+
+    def wrap_and_step(trainer):
+        options = {"use_orig_params": True, "device_id": torch.device("cpu")}
+        FullyShardedDataParallel(layer, **options)(images).square().sum().backward()
+
+    def compare():  # in a child, which takes its process group with it
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        ranks._set_up_contiguous(wrap_and_step, SimpleNamespace(lightning_module=layer))
+        plain(images).square().sum().backward()
+        torch.testing.assert_close(layer.weight.grad, plain.weight.grad, rtol=1e-3, atol=1e-3)
+        return 0
+
+    assert os.waitpid(fork(compare, 1, 2), 0)[1] == 0
 
 
 def test_averaged_weights_are_tested_and_the_raw_ones_resumed():
