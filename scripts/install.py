@@ -21,7 +21,7 @@ def run(*command: object, hint: str) -> None:
 
 def install(extra: str) -> None:
     uv = None if os.environ.get("USE_UV") == "0" else shutil.which("uv")
-    if not PYTHON.with_stem("pip").exists():
+    if not (PYTHON.exists() and (uv or PYTHON.with_stem("pip").exists())):
         if uv:  # with pip, which our error messages tell people to use
             python = ["--python", sys.executable] if sys.version_info >= OLDEST_PYTHON else []
             create = [uv, "venv", "--seed", "--allow-existing", *python, VENV]

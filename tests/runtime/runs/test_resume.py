@@ -1,10 +1,13 @@
 import os
 import shutil
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
+from groundrod.runtime.planning.facts import gather
 from groundrod.runtime.runs.folder import RunFolder
 
 import fragile
@@ -53,6 +56,17 @@ def test_resumed_run_is_bit_identical(settings, faults):
     shutil.move("broken", "moved")
     assert "warn" not in command("resume", "moved").output.lower()
     assert_same_run("whole", "moved")
+
+
+def test_workers_from_a_fork_server_load_and_resume_like_forked_ones(monkeypatch):
+    """As beside a GPU on Linux."""
+    train("whole", "data.num_workers=1")
+    facts = replace(gather(), accelerator_touched=True)
+    monkeypatch.setattr(sys.modules["groundrod.train"], "gather", lambda: facts)
+    run = train("broken", "data.num_workers=1", fault="stop step 0 26", expect=143)
+    assert "worker_start_method=forkserver" in run.output
+    assert "Traceback" not in run.output + command("resume", "broken").output
+    assert_same_run("whole", "broken")
 
 
 def test_larger_limits_extend_a_finished_run():

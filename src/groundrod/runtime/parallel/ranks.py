@@ -60,8 +60,8 @@ def prepare_process(plan: Plan, seed: int) -> None:
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
     torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
     if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
-        # With every CPU busy, one of gloo's threads wakes, displaces the thread whose lock it
-        # needs, and spins for a whole time slice. Under this policy a waking thread waits its turn.
+        # Under this policy a thread that wakes doesn't displace a running one. With every CPU busy,
+        # that makes gloo's collectives, and so a small model's DDP step, markedly faster.
         with suppress(OSError):
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
