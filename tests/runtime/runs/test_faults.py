@@ -47,7 +47,11 @@ def test_stall_names_the_rank_and_shows_every_stack(settings, fault):
     output = train(*settings, "run.stall_timeout=3", fault=fault, expect=1).output
     assert "error: rank 1 stalled" in output
     assert "rank 0 (pid" in output
-    assert "in strike" in output
+    if "SIGSTOP" in fault:  # it must be woken to print its stack, and may have moved on by then
+        assert "it is suspended" in output
+        assert "(most recent call first)" in output
+    else:
+        assert "in strike" in output
 
 
 @pytest.mark.parametrize("fault", ["download prepare 0 0", "work step 1 0", "work validation 0 24"])
