@@ -1,6 +1,5 @@
 """Run one command alone, and measure it."""
 
-import csv
 import json
 import os
 import subprocess
@@ -13,6 +12,9 @@ from pathlib import Path
 from statistics import harmonic_mean
 
 import psutil
+
+from groundrod.runtime.runs.folder import RunFolder
+from groundrod.runtime.runs.metrics import MetricsFile
 
 HERE = Path(__file__).resolve().parent
 RATE = "perf/samples_per_s"
@@ -55,8 +57,8 @@ def measure(*words: str, memory: bool = False, inside: Path | None = None) -> Fi
             figures |= json.loads(line)
         for summary in Path(scratch).glob("runs/*/summary.json"):
             figures |= json.loads(summary.read_bytes())["metrics"]
-            rows = csv.DictReader(summary.with_name("metrics.csv").read_text().splitlines())
-            rates = [float(row[RATE]) for row in rows if row.get(RATE)]
+            rows = MetricsFile(RunFolder(summary.parent)).read()
+            rates = [row[RATE] for row in rows if RATE in row]
             figures[RATE] = harmonic_mean(rates[1:] or rates)  # without the first epoch's warm-up
     if "first_step_at" in figures:
         figures["first_step"] = figures.pop("first_step_at") - began

@@ -9,6 +9,7 @@ from measuring import HERE, RATE, Figures
 
 RESULTS = HERE / "results.json"
 PAGE = HERE.parent / "docs/template/benchmarks.md"
+Bars = dict[str, tuple[float, float]]  # how many times better we are, and should be
 
 
 class Row(NamedTuple):
@@ -61,35 +62,43 @@ def gpu_rows() -> list[Row]:
 
 
 def publish(results: dict[str, list[Figures]]) -> None:
+    page, bars = PAGE.read_text("utf-8"), {}
+    for title, rows in (("On two cores", cpu_rows()), ("On a GPU", gpu_rows())):
+        lines, gains = _compare(rows, results)
+        if not lines:
+            continue
+        columns = [title, "Ours", "Baseline", "Its figure", "Ratio", "Target"][: len(lines[0])]
+        lines[:0] = [columns, ["---"] * len(columns)]
+        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+        print(table)
+        page = re.sub(rf"\| {title} .*\n(\|.*\n)*", table, page)
+        bars |= gains
+    PAGE.write_text(page, "utf-8")
+    _chart(bars)
+
+
+def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[list[str]], Bars]:
+    """The cells of the rows that were measured, and a bar for each that has a target."""
+
     def values(source: str) -> list[float]:
         job, figure = source.split(":")
         return [run[figure] for run in results.get(job, [])]
 
-    page, bars = PAGE.read_text("utf-8"), {}
-    for title, rows in (("On two cores", cpu_rows()), ("On a GPU", gpu_rows())):
-        columns = [title, "Ours", "Baseline", "Its figure", "Ratio"]
-        columns += ["Target"] if rows[0].target else []
-        lines = [columns, ["---"] * len(columns)]
-        for row in rows:
-            ours, candidates = values(row.ours), [values(each) for each in row.theirs.split()]
-            if not (ours and all(candidates)):
-                continue
-            theirs = max(candidates, key=median)
-            ratio = median(ours) / median(theirs)
-            lines.append([row.measure, _shown(ours), row.against, _shown(theirs), f"{ratio:.2f}"])
-            if row.target:
-                power, sign = (1, "≥") if row.more_is_better else (-1, "≤")
-                gain, needed = ratio**power, row.target**power
-                lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
-                label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
-                bars[label.replace("`", "")] = gain, needed
-        if len(lines) == 2:  # nothing has been measured
+    lines, bars = [], {}
+    for row in rows:
+        ours, candidates = values(row.ours), [values(each) for each in row.theirs.split()]
+        if not (ours and all(candidates)):
             continue
-        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-        print(table)
-        page = re.sub(rf"\| {title} .*\n(\|.*\n)*", table, page)
-    PAGE.write_text(page, "utf-8")
-    _chart(bars)
+        theirs = max(candidates, key=median)
+        ratio = median(ours) / median(theirs)
+        lines.append([row.measure, _shown(ours), row.against, _shown(theirs), f"{ratio:.2f}"])
+        if row.target:
+            power, sign = (1, "≥") if row.more_is_better else (-1, "≤")
+            gain, needed = ratio**power, row.target**power
+            lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
+            label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
+            bars[label.replace("`", "")] = gain, needed
+    return lines, bars
 
 
 def _shown(numbers: list[float]) -> str:
@@ -97,7 +106,7 @@ def _shown(numbers: list[float]) -> str:
     return "{} ({} to {})".format(*(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in three))
 
 
-def _chart(bars: dict[str, tuple[float, float]]) -> None:
+def _chart(bars: Bars) -> None:
     figure = Figure(figsize=(8, 6), layout="constrained")
     axes = figure.subplots()
     gains, targets = zip(*bars.values(), strict=True)
