@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import psutil
 import pytest
 
 from groundrod.runtime.runs.ending import Ending
+from groundrod.runtime.runs.pulse import Pulse
 
 import faults
 import fragile
@@ -66,6 +69,13 @@ def test_non_finite_loss_stops_the_run_and_keeps_the_good_checkpoints(settings):
     assert "rank 1: the loss became nan at step 23" in output
     for name in ("last", "best"):
         assert checkpoint("run", name)["global_step"] == 12
+
+
+def test_heartbeat_collects_no_garbage_while_it_reads_frames(monkeypatch):
+    seen, real = [], sys._current_frames
+    monkeypatch.setattr(sys, "_current_frames", lambda: seen.append(gc.isenabled()) or real())
+    assert "test_heartbeat" in Pulse(0)._observe(with_stack=True).stack
+    assert (seen, gc.isenabled()) == ([False], True)
 
 
 def test_second_ctrl_c_stops_at_once_but_a_repeated_sigterm_does_not():

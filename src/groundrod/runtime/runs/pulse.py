@@ -1,12 +1,15 @@
 """A rank's sign of life, and its way of hearing that it should stop."""
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -19,6 +22,19 @@ from .watchdog import STACK_SIGNAL, Beat, Phase
 
 _SECONDS_BETWEEN_BEATS = 0.25
 _COMPILER = ("convert_frame.py", "compile_fx.py")
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python 3.11 may collect garbage in the middle of reading another thread's frame. That thread
+    can then run on, and leave the reader with freed memory."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Pulse:
@@ -58,6 +74,7 @@ class Pulse:
             stop, wants_stack = link.ask("beat", self._observe(wants_stack))
             self.stop_requested |= stop
 
+    @_without_collection()
     def _observe(self, with_stack: bool) -> Beat:
         frame = sys._current_frames()[threading.main_thread().ident or 0]
         lines = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)]
