@@ -1,0 +1,205 @@
+"""What programs written against the first release rely on. Add to this file, and remove nothing."""
+
+import dataclasses
+import inspect
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+import yaml
+from lightning.pytorch.strategies import Strategy
+
+import groundrod
+from groundrod.runtime import HogwildStrategy, Refusal, loader
+
+from harness import train
+from warm import command, linux, summary
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+CONFIG = HERE / "format1/pinned.yaml"
+main = EntryPoint("groundrod", "groundrod.cli:main", "console_scripts").load()
+
+FLAGS = {
+    "train": [],
+    "plan": ["--os", "--gpus", "--cpus", "--json"],
+    "doctor": ["--json"],
+    "resume": ["--from"],
+    "eval": [],
+    "predict": [],
+    "export": [],
+    "sweep": ["--count", "--jobs"],
+    "runs": [],
+    "new": [],
+}
+# Each key's default, then other values that it takes.
+KEYS = {
+    "trainer.accelerator": ["auto", "cpu"],
+    "trainer.strategy": ["auto", "single", "ddp", "ddp_spawn", "ddp_fork", "hogwild"],
+    "trainer.devices": ["auto", 2],
+    "trainer.max_epochs": [3, 1],
+    "hogwild.replicas": ["auto", True, False],
+    "hogwild.optimizer_state": ["auto", "shared", "private"],
+    "hogwild.start_method": ["auto", "spawn", "fork"],
+    "run.dir": [None, "somewhere"],
+    "run.seed": [0, -5],
+    "run.monitor": [None, "val/loss"],
+    "run.mode": ["min", "max"],
+    "run.threads": ["auto", 2],
+    "run.cpus": ["auto", 1],
+    "run.tensorboard": [False, True],
+    "run.compile": [False, True, "default", "reduce-overhead", "max-autotune"],
+    "run.resume": ["never", "auto"],
+    "run.init_from": [None, "runs/old"],
+    "run.checkpoint_every": [300, 0.5, None],
+    "run.stall_timeout": [600, 0.5, None],
+    "wandb.mode": ["auto", "online", "offline", "disabled", "dryrun"],
+    "wandb.project": ["groundrod", "other", None],
+    "wandb.entity": [None, "team"],
+    "wandb.name": [None, "first"],
+    "wandb.group": [None, "group"],
+    "wandb.tags": [[], ["a", "b"], "a,b"],
+    "wandb.log_model": [False, True],
+}
+PLAN = """strategy accelerator devices num_nodes gpu_ids start_method backend threads num_workers
+    worker_start_method pin_memory persistent_workers shared_memory_device replica_device
+    environment reasons warnings"""
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_command_and_its_flags(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert set(FLAGS[name]) <= set(capsys.readouterr().out.split())
+
+
+def test_installed_script_reads_its_own_arguments(monkeypatch, capsys):
+    words = ["plan", str(CONFIG), "--os=windows", "--gpus=0", "--cpus=4", "--json"]
+    monkeypatch.setattr(sys, "argv", ["groundrod", *words, "--trainer.devices=2"])
+    assert main() == 0
+    plan = json.loads(capsys.readouterr().out)
+    assert set(PLAN.split()) <= plan.keys()
+    assert (plan["strategy"], plan["backend"]) == ("ddp", "gloo")
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_config_key_takes_its_values(key):
+    for value in KEYS[key]:
+        assert main(["plan", str(CONFIG), "--os=linux", f"{key}={json.dumps(value)}"]) == 0
+    assert main(["plan", str(CONFIG), f"{key}x=1"]) == 2
+
+
+def test_defaults_and_the_files_of_a_run():
+    Path("bare.yaml").write_text(
+        "model: {_target_: pinned_task.Model}\ndata: {_target_: pinned_task.Data}\n"
+    )
+    shutil.copy(HERE / "pinned_task.py", ".")
+    run = train("bare.yaml")
+    stored = yaml.safe_load((run.folder / "config.yaml").read_text())
+    for key, (default, *_) in KEYS.items():
+        section, name = key.split(".")
+        assert stored[section][name] == default, key
+    files = "config.yaml plan.json train.log metrics.csv summary.json report.html wandb"
+    for name in (*files.split(), "checkpoints/last.ckpt", "checkpoints/previous.ckpt"):
+        assert (run.folder / name).exists()
+    written = summary(run.folder)
+    assert summary(HERE / "format1/runs/finished").keys() <= written.keys()
+    assert (written["data"], written["class_names"]) == ({"points": 192}, ["below", "above"])
+
+
+@linux
+def test_exit_codes():
+    command("train", CONFIG, "run.sede=1", expect=2)
+    os.environ["STOP_AT"] = "3"
+    command("train", CONFIG, "run.dir=run", expect=143)
+    os.environ.update(STOP_AT="", REFUSE_AT="60")
+    output = command("resume", "run", expect=1).output
+    assert "error: the task gave up.\n  try: another task\n" in output
+    del os.environ["REFUSE_AT"]
+    command("resume", "run", "--from", "previous.ckpt", expect=0)
+    command("predict", "run", CONFIG, expect=2)
+    assert main([]) == 2
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (
+            "train CONFIG=c STRATEGY=s DEVICES=2 ACCELERATOR=a ARGS=k=v",
+            '-m groundrod train "c" "trainer.strategy=s" "trainer.devices=2" '
+            '"trainer.accelerator=a" k=v',
+        ),
+        ("plan CONFIG=c ARGS=--json", '-m groundrod plan "c" --json'),
+        ("resume RUN=r DEVICES=2", '-m groundrod resume "r" "trainer.devices=2"'),
+        ("eval RUN=r", '-m groundrod eval "r"'),
+        ("export RUN=r", '-m groundrod export "r"'),
+        ("predict INPUT=i", '-m groundrod predict "latest" "i"'),
+        ("sweep FILE=f ARGS=--count=2", '-m groundrod sweep "f" --count=2'),
+        ("new NAME=n", '-m groundrod new "n"'),
+        ("doctor", "-m groundrod doctor"),
+        ("runs PYTHON=mine", '"mine" -m groundrod runs'),
+        ("test ARGS=-x", "-m pytest -x"),
+        ("lint", "-m ruff check"),
+        ("install EXTRA=atari SYSTEM_PYTHON=mine", "mine scripts/install.py atari"),
+    ],
+)
+def test_make_variables(words, expected):
+    line = ["make", "--dry-run", "--always-make", *words.split()]
+    printed = subprocess.check_output(line, cwd=ROOT, env={"PATH": os.environ["PATH"]}, text=True)
+    assert expected in " ".join(printed.split())
+
+
+def parameters(function):
+    """The signature without its annotations."""
+    found = inspect.signature(function).parameters.values()
+    return [(str(each.replace(annotation=each.empty)), each.kind.name) for each in found]
+
+
+@pytest.mark.parametrize(
+    ("public", "positional", "by_keyword"),
+    [
+        (groundrod.run, "config=None settings=None", ""),
+        (groundrod.Result, "folder metrics checkpoint", ""),
+        (Refusal, "problem fix=None", ""),
+        (HogwildStrategy, "replica_device=None optimizer_state='auto' start_method='spawn'", ""),
+        (
+            loader,
+            "dataset batch_size=1",
+            "shuffle=False num_workers='auto' drop_last=False collate_fn=None "
+            "worker_init_fn=None **options",
+        ),
+    ],
+)
+def test_signature(public, positional, by_keyword):
+    found = parameters(public)
+    first = [(each, "POSITIONAL_OR_KEYWORD") for each in positional.split()]
+    assert found[: len(first)] == first
+    assert set(by_keyword.split()) <= {text for text, _ in found}
+
+
+def test_public_classes():
+    refusal = Refusal("It is wrong.", "another")
+    assert (refusal.problem, refusal.fix) == ("It is wrong.", "another")
+    assert str(refusal) == "It is wrong.\n  try: another"
+    assert isinstance(HogwildStrategy(), Strategy)
+    assert [batch.tolist() for batch in loader(range(5), 2, drop_last=True)] == [[0, 1], [2, 3]]
+    assert dataclasses.is_dataclass(groundrod.Result)
+
+
+def test_run_returns_a_result_or_raises():
+    settings = {"run.dir": Path("here"), "wandb.mode": "disabled"}
+    result = groundrod.run(CONFIG, settings)
+    assert result.folder == Path("here").absolute()
+    assert result.checkpoint == result.folder / "checkpoints/best.ckpt"
+    assert result.metrics == summary("here")["metrics"]
+    with pytest.raises(groundrod.runtime.Refusal, match="already holds a run"):
+        groundrod.run(CONFIG, settings)
+    os.environ["REFUSE_AT"] = "3"
+    with pytest.raises(RuntimeError, match="the task gave up"):
+        groundrod.run(CONFIG, {"wandb.mode": "disabled"})
