@@ -25,10 +25,10 @@ SETTINGS = $(strip $(if $(CONFIG),"$(CONFIG)") \
 	$(if $(DEVICES),"trainer.devices=$(DEVICES)") \
 	$(if $(ACCELERATOR),"trainer.accelerator=$(ACCELERATOR)"))
 
-.PHONY: help install train plan doctor resume eval predict export sweep runs new test lint
+.PHONY: help install train plan doctor resume eval predict export sweep runs new update test lint
 
 help:
-	@echo make train, plan, doctor, resume, eval, predict, export, sweep, runs, new, test, lint or install.
+	@echo make train, plan, doctor, resume, eval, predict, export, sweep, runs, new, update, test, lint or install.
 	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
@@ -49,6 +49,9 @@ sweep: $(call needs,base)
 new: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(filter command,$(origin NAME)),"$(NAME)") $(ARGS)
 
+update: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(if $(filter command,$(origin SOURCE)),"$(SOURCE)") $(ARGS)
+
 doctor runs: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@ $(ARGS)
 
@@ -59,6 +62,7 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m ruff check .
 	$(INTERPRETER) -m ruff format --check .
 	$(INTERPRETER) -m mypy
+	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache  # only: template
 
 .PHONY: bench faults test-cuda test-windows  # only: template
 bench: $(call needs,bench)  # only: template

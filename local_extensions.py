@@ -1,4 +1,8 @@
-"""What cookiecutter.json and the hooks need from Jinja: the template's root, and a check."""
+"""What cookiecutter.json and the hooks need from Jinja: the template's root, and a check.
+
+`cruft update` generates the old and the new project in one process, and imports only the old
+version of this file. So the hooks may use no Jinja name that the first release did not define.
+"""
 
 import keyword
 import re

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from groundrod.runtime.config.reading import read_file
-from groundrod.runtime.runs.folder import RunFolder
-from groundrod.runtime.runs.metrics import MetricsFile
+from groundrod.runtime.config.yaml_reader import read_file
+from groundrod.runtime.storage.metrics_file import MetricsFile
 
 if __name__ == "__main__":
     runs: dict[str, list[Path]] = {}
@@ -20,7 +19,9 @@ if __name__ == "__main__":
         figure.subplots(1, len(runs), squeeze=False)[0], runs.items(), strict=True
     ):
         for folder in folders:
-            rows = [row for row in MetricsFile(RunFolder(folder)).read() if "train/seconds" in row]
+            rows = [
+                row for row in MetricsFile(folder / "metrics.csv").read() if "train/seconds" in row
+            ]
             axes.plot(
                 *zip(*((row["train/seconds"], row["eval/return"]) for row in rows), strict=True),
                 ".-",

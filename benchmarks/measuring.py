@@ -13,8 +13,7 @@ from statistics import harmonic_mean
 
 import psutil
 
-from groundrod.runtime.runs.folder import RunFolder
-from groundrod.runtime.runs.metrics import MetricsFile
+from groundrod.runtime.storage.metrics_file import MetricsFile
 
 HERE = Path(__file__).resolve().parent
 RATE = "perf/samples_per_s"
@@ -57,7 +56,7 @@ def measure(*words: str, memory: bool = False, inside: Path | None = None) -> Fi
             figures |= json.loads(line)
         for summary in Path(scratch).glob("runs/*/summary.json"):
             figures |= json.loads(summary.read_bytes())["metrics"]
-            rows = MetricsFile(RunFolder(summary.parent)).read()
+            rows = MetricsFile(summary.with_name("metrics.csv")).read()
             rates = [row[RATE] for row in rows if RATE in row]
             figures[RATE] = harmonic_mean(rates[1:] or rates)  # without the first epoch's warm-up
     if "first_step_at" in figures:

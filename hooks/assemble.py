@@ -1,13 +1,17 @@
 """Copy the template's own files into a new project, under the user's package name.
 
 A line that ends in the comment `only: NAME ...` is kept if one of the names is a chosen example.
+A comment line `in a project: TEXT` becomes TEXT. Neither applies to runtime/, which is copied as
+it is, so that it is the same in every project.
 """
 
 import json
 import re
+import runpy
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 EXAMPLES = {
     "all": {"mnist", "image_folder", "a3c", "evolve"},
@@ -26,8 +30,6 @@ SHIPPED = (
     "scripts/install.py",
     "scripts/train.sbatch",
     "src/groundrod/*",
-    "src/groundrod/runtime/**/*.py",
-    "src/groundrod/runtime/scaffold/*",
     "src/groundrod/tasks/__init__.py",
     "tests/*.py",
 )
@@ -38,14 +40,10 @@ PER_EXAMPLE = (
     "sweeps/{}*.yaml",
     "tests/tasks/test_{}*.py",
 )
-STARTER = {  # what `new starter` would write
-    "starter.py": "src/groundrod/tasks/starter.py",
-    "starter.yaml": "configs/starter.yaml",
-    "test_starter.txt": "tests/tasks/test_starter.py",
-}
 BINARY = (".npz", ".png")
 
 _LINE = re.compile(r"^(.*\S) +# only: ([\w ]+)\n", re.MULTILINE)
+_PROJECT_LINE = re.compile(r"^( *)# in a project: ?", re.MULTILINE)
 
 
 def assemble(root: Path, project: Path, answers: dict[str, str]) -> None:
@@ -65,9 +63,6 @@ def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
     patterns += ["src/groundrod/tasks/pictures.py"] if "mnist" in chosen else []
     paths = (path for pattern in patterns for path in root.glob(pattern) if path.is_file())
     sources = {path.relative_to(root).as_posix(): path for path in paths}
-    if "starter" in chosen:
-        scaffold = root / "src/groundrod/runtime/scaffold"
-        sources |= {name: scaffold / source for source, name in STARTER.items()}
     for name, path in sources.items():
         if path.suffix in BINARY:
             content = path.read_bytes()
@@ -76,6 +71,14 @@ def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
             content = _personalise(name, text, answers).encode()
         yield name.replace("groundrod", package), content
 
+    runtime = root / "src/groundrod/runtime"
+    for name, content in _scaffold(runtime, "manifest")["vendored_files"](runtime).items():
+        yield f"src/{package}/runtime/{name}", content
+    if "starter" in chosen:  # what `new starter` would write
+        starter_files = _scaffold(runtime, "starter_files")["starter_files"]
+        for name, text in starter_files(package, "starter").items():
+            yield name, text.encode()
+
     licence = (root / "licenses" / f"{answers['license']}.txt").read_text(encoding="utf-8")
     yield (
         "LICENSE",
@@ -83,7 +86,13 @@ def _files(root: Path, answers: dict[str, str]) -> Iterator[tuple[str, bytes]]:
     )
 
 
+def _scaffold(runtime: Path, module: str) -> dict[str, Any]:
+    """Run one of the runtime's files alone. Its dependencies are not installed yet."""
+    return runpy.run_path(str(runtime / "scaffold" / f"{module}.py"))
+
+
 def _select(text: str, chosen: set[str]) -> str:
+    text = _PROJECT_LINE.sub(r"\1", text)
     return _LINE.sub(lambda m: f"{m[1]}\n" if chosen & set(m[2].split()) else "", text)
 
 

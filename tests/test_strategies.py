@@ -1,23 +1,20 @@
-"""Every strategy, for real, through the command line."""
-
-import sys
+"""Training on several processes works on this machine, for real and through the command line."""
 
 import pytest
 import torch
 
 from harness import tiny_config, train
 from tiny import SIZES
-
-needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+from warm import linux  # only: template
 
 
 @pytest.mark.parametrize(
     ("strategy", "devices", "workers"),
     [
-        ("single", 1, 0),
+        ("single", 1, 0),  # only: template
         ("ddp", 2, 1),
-        ("ddp_spawn", 2, 0),
-        pytest.param("ddp_fork", 3, 0, marks=needs_fork),
+        ("ddp_spawn", 2, 0),  # only: template
+        pytest.param("ddp_fork", 3, 0, marks=linux),  # only: template
         ("hogwild", 2, 1),
     ],
 )

@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:  # only: template
+          fetch-depth: 0  # the tests start from the first release  # only: template
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

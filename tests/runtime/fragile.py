@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchmetrics import MeanMetric
 
 from groundrod.runtime import loader
-from groundrod.runtime.runs import pulse
+from groundrod.runtime.safeguards import heartbeat
 
 
 def config():
@@ -46,7 +46,7 @@ def strike(place, rank, step):
         return 0
     if action == "stop":
         os.kill(int(os.environ["SUPERVISOR"]), signal.SIGTERM)
-        while not pulse.current().stop_requested:
+        while not heartbeat.current().stop_requested:
             time.sleep(0.01)
     elif action == "raise":
         raise KeyError("the real cause")

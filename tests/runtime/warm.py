@@ -17,8 +17,10 @@ import torch
 import torch._dynamo
 import wandb  # noqa: F401
 
-from groundrod import cli, train
-from groundrod.runtime.runs import job, reaper
+from groundrod import cli
+from groundrod.runtime.diagnostics.gpu_link import with_working_link
+from groundrod.runtime.supervisor import job, reaper
+from groundrod.runtime.training.run import run_job
 
 from harness import Run
 
@@ -47,7 +49,7 @@ class ForkedJob:
         def main():
             os.environ.clear()
             os.environ.update(env)
-            return train.main()
+            return run_job(with_working_link)
 
         (out, to_out), (err, to_err) = os.pipe(), os.pipe()
         self.pid = fork(main, to_out, to_err)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from groundrod.runtime.config.reading import read_file
+from groundrod.runtime.config.yaml_reader import read_file
 
 ROOT = Path(__file__).parents[2]
 AWKWARD = 'Zoë "Z" O\'Neil \\new """ 数 🙂 groundrod \\'
@@ -69,7 +69,7 @@ def test_path_git_url_zip_and_prompts_give_the_same_project():
         generate(source=source, prompts=prompts)
         projects.append(contents("out/my-project"))
         shutil.rmtree("out")
-    assert "src/my_project/runtime/runs/supervisor.py" in projects[0]
+    assert "src/my_project/runtime/supervisor/supervisor.py" in projects[0]
     assert all(project == projects[0] for project in projects)
 
 

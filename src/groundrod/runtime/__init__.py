@@ -1,4 +1,7 @@
-"""Planning, launching and recording. Only the names in `__all__` are public."""
+"""A vendored library that plans, launches and records runs. Only `__all__` is public.
+
+Don't edit this folder: the `update` command replaces it as a whole.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import Refusal
 
 if TYPE_CHECKING:
-    from .parallel.hogwild.strategy import HogwildStrategy
-    from .parallel.loading import loader
+    from .hogwild.strategy import HogwildStrategy
+    from .loaders.loader import loader
 
 __all__ = ["HogwildStrategy", "Refusal", "loader"]
 
 # Imported on first use, because the supervisor must not import torch.
-_MODULES = {"HogwildStrategy": ".parallel.hogwild.strategy", "loader": ".parallel.loading"}
+_MODULES = {"HogwildStrategy": ".hogwild.strategy", "loader": ".loaders.loader"}
 
 
 def __getattr__(name: str) -> Any:

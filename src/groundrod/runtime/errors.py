@@ -1,4 +1,4 @@
-"""The error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,8 +16,21 @@ class Refusal(Exception):
         return f"{self.problem}\n  try: {self.fix}" if self.fix else self.problem
 
 
+class UnknownKey(Refusal):
+    """A config has a key that nothing takes."""
+
+
+class UnknownConfig(Refusal):
+    """A name is neither a config in configs/ nor a file."""
+
+
+def portable(refusal: Refusal) -> Refusal:
+    """Return a form of `refusal` that another process can unpickle without the user's code."""
+    return refusal if type(refusal).__module__ == __name__ else Refusal(str(refusal))
+
+
 def suggest(wrong: object, valid: Iterable[str], prefix: str = "") -> str:
-    """One sentence that names the nearest valid choice, or all of them when none is near."""
+    """Return a sentence that names the nearest valid choice, or all if none is near."""
     choices = sorted(valid)
     folded = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(str(wrong).lower(), folded, n=1):

@@ -8,24 +8,25 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-PACKAGE = __name__.partition(".")[0]
-LINK_VARIABLE = f"{PACKAGE.upper()}_LINK"  # how a run's processes reach its supervisor
-FOLDER_NOTE_VARIABLE = f"{PACKAGE.upper()}_FOLDER_NOTE"  # a file in which it names its folder
+from .errors import Refusal
 
-_SOURCE = Path(__file__).resolve().parent.parent
+PACKAGE = __name__.partition(".")[0]
+RUNTIME = f"{PACKAGE}.runtime"
+
+SOURCE = Path(__file__).resolve().parent.parent  # the package's folder
 # A wheel carries the configs inside the package; a checkout has them beside src/.
-CONFIGS = _SOURCE / "configs" if (_SOURCE / "configs").is_dir() else _SOURCE.parents[1] / "configs"
+CONFIGS = SOURCE / "configs" if (SOURCE / "configs").is_dir() else SOURCE.parents[1] / "configs"
 
 
 def short_path(path: Path | str) -> str:
-    """`path`, relative to the working folder when it lies inside."""
+    """Return `path`, relative to the working folder when it lies inside."""
     path = Path(path)
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def is_foreign(folder: Path) -> bool:
-    """Not so if a run was written straight into the project's own folder."""
-    return not _SOURCE.is_relative_to(folder.resolve())
+    """Tell whether `folder` may hold a stranger's code, as any but the project's own may."""
+    return not SOURCE.is_relative_to(folder.resolve())
 
 
 def forget_folder(folder: Path) -> None:
@@ -38,11 +39,25 @@ def forget_folder(folder: Path) -> None:
         os.environ["PYTHONSAFEPATH"] = "1"
 
 
+def checkout(command: str) -> Path:
+    """Return the project's root folder, for a command that writes into its source."""
+    if SOURCE.parent.name != "src":
+        raise Refusal(
+            f"{command} writes into the project's source, but this copy was installed from it."
+        )
+    return SOURCE.parents[1]
+
+
 def python_module(module: str) -> list[str]:
-    """The words that run `module` in this environment, whether or not it is activated."""
+    """Return the words that run `module` in this environment, activated or not."""
     on_path = shutil.which("python")
     active = on_path is not None and Path(on_path).parent == Path(sys.executable).parent
     return ["python" if active else short_path(sys.executable), "-m", module]
+
+
+def command_line(*words: str) -> str:
+    """Return one of this project's commands as the user would type it."""
+    return shell_line([*python_module(PACKAGE), *words])
 
 
 def shell_line(words: Sequence[str]) -> str:

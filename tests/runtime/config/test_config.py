@@ -8,12 +8,12 @@ import yaml
 from lightning.pytorch import LightningModule
 
 from groundrod.runtime import Refusal
-from groundrod.runtime.assembly import TrainerBuilder
-from groundrod.runtime.config.schema import load_checked
-from groundrod.runtime.config.targets import instantiate
+from groundrod.runtime.config.config import load_config
 from groundrod.runtime.planning.facts import Facts
 from groundrod.runtime.project import CONFIGS
-from groundrod.train import check_and_plan
+from groundrod.runtime.training.planner import check_and_plan
+from groundrod.runtime.training.task import Task
+from groundrod.runtime.training.trainer_factory import TrainerFactory
 
 TINY = "model:\n  _target_: tiny.Line\ndata:\n  _target_: tiny.Points\n"
 
@@ -39,12 +39,13 @@ TYPED = f"model._target_={__name__}.Typed"
 
 def checked(*overrides, content=TINY):
     Path("exp.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    config = load_checked(["exp.yaml", *overrides])
-    builder = TrainerBuilder(config, check_and_plan(config, Facts("linux", cpus=2)))
-    built = [instantiate(config, key, config.values[key]) for key in ("model", "data")]
-    if not isinstance(built[0], Typed):
-        builder.check(*built)
-    return config.values, built[0]
+    config = load_config(["exp.yaml", *overrides])
+    factory = TrainerFactory(config, check_and_plan(config, Facts("linux", cpus=2)))
+    task = Task.build(config)
+    if not isinstance(task.model, Typed):
+        task.require_trainable("model")
+        factory.check(task)
+    return config.to_dict(), task.model
 
 
 def refusal(*overrides, content=TINY):
@@ -64,10 +65,10 @@ def test_layers_override_in_order():
 
 @pytest.mark.parametrize("path", sorted(set(CONFIGS.glob("*.yaml")) - {CONFIGS / "base.yaml"}))
 def test_shipped_config_plans_and_its_resolved_form_reads_back(path):
-    config = load_checked([path.stem])
+    config = load_config([path.stem])
     assert check_and_plan(config, Facts("linux", cpus=2)).accelerator == "cpu"
-    Path("again.yaml").write_text(yaml.safe_dump(config.values))
-    assert load_checked(["again.yaml"]).values == config.values
+    Path("again.yaml").write_text(yaml.safe_dump(config.to_dict()))
+    assert load_config(["again.yaml"]).to_dict() == config.to_dict()
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,9 @@ def test_values_arrive_as_annotated(name, text, expected):
     assert checked(TYPED, f"model.{name}={text}")[1].given[name] == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_as_people_save_them(encoding, newline):
     text = (
@@ -187,6 +190,7 @@ BAD_FILES = {
     "path": (TINY + 'run:\n  dir: "C:\\temp\\new"\n', "single quotes"),
     "relative path": (TINY + 'run:\n  dir: "runs\\new"\n', "single quotes"),
     "escape": (TINY + 'run:\n  dir: "C:\\Users"\n', "single quotes"),
+    "unknown escape": (TINY + 'run:\n  dir: "my\\data"\n', "single quotes"),
     "dotted": (TINY + "run.seed: 1\n", "indent"),
     "latin-1": ((TINY + "# café\n").encode("cp1252"), "line 5 is not UTF-8"),
     "list": ("- a\n", "`key: value` lines"),
@@ -213,7 +217,7 @@ def test_bad_file_is_explained(name):
 
 def test_unknown_config_suggests_the_nearest():
     with pytest.raises(Refusal, match="Did you mean mnist"):
-        load_checked(["mnst"])
+        load_config(["mnst"])
 
 
 def test_api_key_is_kept_out_of_the_config():

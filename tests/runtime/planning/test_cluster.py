@@ -3,7 +3,7 @@ import pytest
 from groundrod.runtime import Refusal
 from groundrod.runtime.planning.cluster import find_cluster
 from groundrod.runtime.planning.facts import Facts
-from groundrod.runtime.planning.plan import Request
+from groundrod.runtime.planning.request import Request
 from groundrod.runtime.planning.rules import make_plan
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from groundrod.runtime.planning import facts
+from groundrod.runtime.training import machine
 
 
 @pytest.mark.parametrize(
@@ -35,8 +36,8 @@ def test_gpu_that_torch_cannot_use(monkeypatch, driver, build, problem):
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     answer = subprocess.CompletedProcess([], 0, f"{driver}\n")
     monkeypatch.setattr(subprocess, "run", lambda *arguments, **options: answer)
-    monkeypatch.setattr(facts, "this_system", lambda: "linux")
+    monkeypatch.setattr(machine, "this_system", lambda: "linux")
     monkeypatch.setattr(torch.version, "cuda", build)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    found = facts.gather()
+    found = machine.gather_facts()
     assert (found.unusable_gpu, found.gpus) == (problem, 0 if problem else 1)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from groundrod.cli import main
 from groundrod.runtime import Refusal
 from groundrod.runtime.planning.facts import GB, Facts
-from groundrod.runtime.planning.plan import Request
+from groundrod.runtime.planning.request import Request
 from groundrod.runtime.planning.rules import make_plan
 
 STRATEGIES = ["auto", "single", "ddp", "ddp_spawn", "ddp_fork", "ddp_notebook", "dp", "fsdp", "xla"]
@@ -195,8 +195,8 @@ def test_plan_command_imagines_a_machine(capsys):
 
 
 def test_planner_and_supervisor_import_no_torch():
-    modules = ["cli", "runtime.planning.rules", "runtime.runs.supervisor", "runtime.runs.tracking"]
-    modules += ["runtime.results.listing", "runtime.sweeps.running"]
+    modules = ["cli", "runtime.supervisor.supervisor", "runtime.supervisor.wandb_run"]
+    modules += ["runtime.planning.rules", "runtime.reports.run_list", "runtime.experiments.sweep"]
     code = "".join(f"import groundrod.{name};" for name in modules)
     code += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60).strip() == b"False"

@@ -1,1 +1,1 @@
-"""Load, merge, validate and instantiate settings."""
+"""Reading, merging and checking a config, as far as that needs no torch."""

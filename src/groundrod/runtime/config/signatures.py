@@ -10,8 +10,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from ..errors import Refusal, suggest
-from .layers import Config
+from ..errors import Refusal, UnknownKey, suggest
+from .origins import Origins
 
 
 @dataclass
@@ -35,13 +35,13 @@ class Signature:
                     signature.required.append(parameter.name)
         return signature
 
-    def check_names(self, config: Config, key: str, given: Mapping[str, Any]) -> None:
+    def check_names(self, origins: Origins, key: str, given: Mapping[str, Any]) -> None:
         for name in given:
             if name not in self.types and not self.takes_any:
                 hint = suggest(name, self.types, prefix=f"{key}.")
-                raise Refusal(f"unknown key {config.label(f'{key}.{name}')}. {hint}")
+                raise UnknownKey(f"unknown key {origins.label(f'{key}.{name}')}. {hint}")
         if missing := [f"{key}.{name}" for name in self.required if name not in given]:
-            raise Refusal(f"{config.label(key)}: {self.owner} needs {', '.join(missing)}.")
+            raise Refusal(f"{origins.label(key)}: {self.owner} needs {', '.join(missing)}.")
 
 
 def _type_of(parameter: inspect.Parameter, target: type[Any]) -> Any:
@@ -59,14 +59,14 @@ def _type_of(parameter: inspect.Parameter, target: type[Any]) -> Any:
         return Any
 
 
-def section(config: Config, key: str, value: Any) -> dict[str, Any]:
+def section(origins: Origins, key: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        raise Refusal(f"{config.label(key)} must be a section of keys, not {value!r}.")
+        raise Refusal(f"{origins.label(key)} must be a section of keys, not {value!r}.")
     return value or {}
 
 
 def convert(annotation: Any, value: Any) -> Any:
-    """`value` as the annotated type (a Path, a tuple). Raises ValidationError if it isn't one."""
+    """Return `value` as the annotated type, such as a Path, or raise ValidationError."""
     wrapper: Any = list
     try:
         adapter = TypeAdapter(wrapper[annotation], config=ConfigDict(arbitrary_types_allowed=True))
@@ -81,12 +81,12 @@ def _eager(value: Any) -> Any:
     return list(value) if isinstance(value, Iterator) else value
 
 
-def check_value(config: Config, key: str, annotation: Any, value: Any) -> Any:
-    """The reading of `value` that fits `annotation`, still as plain YAML data."""
-    typed = config.as_typed(key, value)
+def check_value(origins: Origins, key: str, annotation: Any, value: Any) -> Any:
+    """Return the reading of `value` that fits `annotation`, still as plain YAML data."""
+    typed = origins.as_typed(key, value)
     readings = [value] if value is None and typed != "" else [value, typed]
     if isinstance(value, list | dict):
-        readings.insert(1, config.items_as_typed(key, value))
+        readings.insert(1, origins.items_as_typed(key, value))
     if isinstance(typed, str):  # W&B's agent says None
         readings.append(None if typed == "None" else typed.strip().lower())
     errors = []
@@ -107,7 +107,7 @@ def check_value(config: Config, key: str, annotation: Any, value: Any) -> Any:
     choices = list(_choices(annotation))
     hint = suggest(typed, choices) if choices else ""
     raise Refusal(
-        f"{config.label(key)} can't be {typed!r}: it must be {' or '.join(reasons)}."
+        f"{origins.label(key)} can't be {typed!r}: it must be {' or '.join(reasons)}."
         + (f" {hint}" if hint.endswith("?") else "")
     )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .facts import GB, Facts
-from .plan import Request
+from .request import Request
 
 _SHARED_MEMORY_PER_WORKER = GB // 4  # two prefetched batches of images, with room to spare
 
@@ -11,7 +11,7 @@ _SHARED_MEMORY_PER_WORKER = GB // 4  # two prefetched batches of images, with ro
 def budget(
     facts: Facts, request: Request, accelerator: str, devices: int, fork_obstacle: str | None
 ) -> tuple[dict[str, tuple[Any, str]], list[str]]:
-    """Each decision with its reason, and warnings about explicit choices that don't fit."""
+    """Return each decision with its reason, and warnings about choices that don't fit."""
     if facts.os in ("linux", "wsl") and (accelerator != "cpu" or fork_obstacle):
         method = "forkserver", "forked from a helper that has never used a GPU"
     elif accelerator != "cpu":
@@ -59,7 +59,7 @@ def budget(
 
 
 def _room_for_workers(facts: Facts, spawned: bool) -> tuple[int, str]:
-    """How many workers the machine holds in all, and what limits them."""
+    """Return how many workers the machine holds in all, and what limits them."""
     # A spawned worker imports torch anew, and Windows charges all its libraries to the paging file.
     each = 2 * GB if facts.os == "windows" else GB if spawned else GB // 4
     rooms = [(facts.memory // 2 // each, f"{facts.memory / GB:.1f} GB of free memory")]

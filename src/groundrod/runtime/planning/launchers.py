@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ..errors import Refusal
 from .cluster import Cluster
-from .plan import SELF_LAUNCHING, Request
+from .plan import SELF_LAUNCHING
+from .request import Request
 
 
 def follow_launcher(cluster: Cluster | None, request: Request) -> Request:

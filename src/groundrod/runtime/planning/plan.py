@@ -1,11 +1,10 @@
-"""The planner's input and output."""
+"""The planner's output: how a run uses the machine."""
 
 import json
 import os
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from ..project import PACKAGE, python_module, shell_line
+from ..project import PACKAGE
 
 # Names that Lightning's registry lacks. `dp` is here to be refused with its reason.
 OWN_STRATEGIES = ("auto", "single", "hogwild", "dp")
@@ -14,59 +13,6 @@ SINGLE = ("single", "single_device")
 SELF_LAUNCHING = (*SINGLE, "hogwild", "ddp_spawn", "ddp_fork", "ddp_notebook")
 SHARDED = ("fsdp", "deepspeed")
 PLAN_VARIABLE = f"{PACKAGE.upper()}_PLAN"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. None means `auto`."""
-
-    strategy: str = "auto"
-    accelerator: str = "auto"
-    devices: int | None = None
-    gpu_ids: tuple[int, ...] | None = None
-    num_nodes: int | None = None
-    num_workers: int | None = None
-    threads: int | None = None
-    in_memory: bool = False
-    start_method: str = "auto"  # of hogwild's workers
-    replicas: bool | str = "auto"
-    python: tuple[str, ...] = ("python",)  # how to type this interpreter
-    arguments: tuple[str, ...] = ("train",)  # the command as typed
-
-    @classmethod
-    def of(cls, values: dict[str, Any], arguments: list[str], in_memory: bool) -> "Request":
-        """From a config. A sweep asks before the trainer's keys have been validated."""
-        trainer = values["trainer"]
-        devices = trainer.get("devices", "auto")
-        if isinstance(devices, str) and "," in devices:
-            devices = [int(index) for index in devices.split(",") if index.strip()]
-        gpu_ids = tuple(devices) if isinstance(devices, list) else None
-        return cls(
-            strategy=str(trainer.get("strategy", "auto")).lower(),
-            accelerator=str(trainer.get("accelerator", "auto")).lower(),
-            devices=len(gpu_ids) if gpu_ids else _count(devices),
-            gpu_ids=gpu_ids,
-            num_nodes=trainer.get("num_nodes"),
-            num_workers=_count((values["data"] or {}).get("num_workers")),
-            threads=_count(values["run"]["threads"]),
-            in_memory=in_memory,
-            start_method=values["hogwild"]["start_method"],
-            replicas=values["hogwild"]["replicas"],
-            python=tuple(python_module(PACKAGE)[:1]),
-            arguments=tuple(arguments),
-        )
-
-    def command(self, **changes: object) -> str:
-        """The user's command with some of this request's fields changed."""
-        sections = dict.fromkeys(("start_method", "replicas"), "hogwild")
-        changed = {f"{sections.get(k, 'trainer')}.{k}": value for k, value in changes.items()}
-        kept = [word for word in self.arguments if word.partition("=")[0] not in changed]
-        added = [f"{key}={value}" for key, value in changed.items()]
-        return shell_line([*self.python, "-m", PACKAGE, *kept, *added])
-
-
-def _count(value: object) -> int | None:
-    return value if isinstance(value, int) and value >= 0 else None
 
 
 @dataclass(frozen=True)
@@ -91,11 +37,15 @@ class Plan:
 
     @property
     def external(self) -> bool:
-        """Whether the ranks were started by something else than Lightning."""
+        """Whether torchrun or srun has started the ranks, so that Lightning must not."""
         return self.start_method in ("torchrun", "srun")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Plan":
+        return cls(**json.loads(text))
 
     def export(self) -> None:
         """Make this the plan of this process and of every process that it starts."""
@@ -104,8 +54,9 @@ class Plan:
 
     @classmethod
     def current(cls) -> "Plan | None":
+        """Return the exported plan, or None outside a run."""
         text = os.environ.get(PLAN_VARIABLE)
-        return cls(**json.loads(text)) if text else None
+        return cls.from_json(text) if text else None
 
     def describe(self) -> str:
         shown = ["accelerator", "strategy", "devices"]

@@ -8,7 +8,8 @@ from ..project import shell_line
 from .budget import budget
 from .facts import Facts
 from .launchers import follow_launcher
-from .plan import SELF_LAUNCHING, SHARDED, SINGLE, Plan, Request
+from .plan import SELF_LAUNCHING, SHARDED, SINGLE, Plan
+from .request import Request
 
 Choice = tuple[Any, str]  # a decision and its reason
 

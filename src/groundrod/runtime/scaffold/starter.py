@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from groundrod.runtime import loader
+from .. import loader
 
 Batch = tuple[Tensor, Tensor]
 

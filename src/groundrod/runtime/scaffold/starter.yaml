@@ -1,9 +1,9 @@
 model:
-  _target_: groundrod.tasks.starter.Model
+  _target_: $package.tasks.$name.Model
   lr: 0.01
 
 data:
-  _target_: groundrod.tasks.starter.Data
+  _target_: $package.tasks.$name.Data
   batch_size: 32
 
 run:

@@ -1,0 +1,1 @@
+"""Saving checkpoints, and going on from them."""

@@ -1,0 +1,27 @@
+"""Keep best.ckpt."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from ..config.settings import Direction
+from ..storage.run_folder import RunFolder
+from .files import read_if_whole
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """Checkpoints store this callback's state under its class's name, so that must not change."""
+
+    def __init__(self, folder: RunFolder, monitor: str, mode: Direction) -> None:
+        super().__init__(
+            folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
+        )
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take the state from best.ckpt, which may be newer than last.ckpt or have been moved."""
+        path = self.format_checkpoint_name({})
+        state = (read_if_whole(Path(path)) or {}).get("callbacks", {}).get(self.state_key)
+        if state:
+            paths = {"best_model_path": path, "kth_best_model_path": path, "dirpath": self.dirpath}
+            super().load_state_dict(state | paths | {"best_k_models": {path: state["kth_value"]}})

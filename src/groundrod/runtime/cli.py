@@ -1,0 +1,224 @@
+"""The command line: parses, calls, prints."""
+
+import argparse
+import io
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import Refusal, portable
+from .project import PACKAGE, checkout, command_line, forget_folder, short_path
+
+if TYPE_CHECKING:
+    from .config.config import Config
+    from .storage.run_folder import RunFolder
+
+# Commands import what they need themselves, so that --help and `train` never load torch here.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    if options.command is None:
+        parser.print_help()
+        return 2
+    if "settings" in options:  # those after a flag, and `wandb agent`'s --model.lr=0.1
+        words = options.settings + rest
+        options.settings = [re.sub(r"^--(?=\w+[.\w]*=)", "", word) for word in words]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        return int(options.call(options))
+    except Refusal as refusal:
+        from .protocol.outcome import Outcome
+
+        print(f"error: {refusal}", file=sys.stderr)
+        Outcome(error=portable(refusal)).send()
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=PACKAGE)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(
+        call: Callable[[argparse.Namespace], int], does: str, subject: str = ""
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(call.__name__.strip("_"), help=does, description=does)
+        command.set_defaults(call=call)
+        if subject:
+            first = {"CONFIG": "a name in configs/ or a path", "RUN": "a run (default: the latest)"}
+            meaning = f"{first[subject]}, then settings such as trainer.devices=2"
+            metavar = f"[{subject}] key=value"
+            command.add_argument("settings", nargs="*", metavar=metavar, help=meaning)
+        return command
+
+    add(_train, "train, test and record one run", "CONFIG")
+    plan = add(_plan, "show how a run would use this machine, or another", "CONFIG")
+    plan.add_argument("--os", choices=["linux", "macos", "windows", "wsl"], type=str.lower)
+    plan.add_argument("--gpus", type=int, metavar="N", help="on macOS, 1 means MPS")
+    plan.add_argument("--cpus", type=int, metavar="N")
+    plan.add_argument("--json", action="store_true")
+    add(_doctor, "try each mechanism that training needs").add_argument(
+        "--json", action="store_true"
+    )
+    resume = add(_resume, "continue a run from its last checkpoint", "RUN")
+    resume.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
+    add(_eval, "test a run's best checkpoint", "RUN")
+    predict = add(_predict, "print a run's predictions for files or folders, as CSV")
+    predict.add_argument("settings", nargs=1, metavar="RUN")
+    predict.add_argument("paths", nargs="+", metavar="PATH")
+    add(_export, "write a run's model as a torch.export program", "RUN")
+    sweep = add(_sweep, "run a W&B sweep file on this machine")
+    sweep.add_argument("file", type=Path, metavar="FILE")
+    sweep.add_argument("--count", type=int, metavar="N", help="trials, instead of run_cap")
+    sweep.add_argument(
+        "--jobs", type=int, metavar="N", help="trials at a time (default: what fits)"
+    )
+    add(_runs, "list the runs in runs/")
+    add(_new, "write a small working task to start from").add_argument("name", metavar="NAME")
+    update = add(_update, "replace this project's runtime with a template's")
+    update.add_argument("source", metavar="SOURCE", help="the template's git URL, folder or zip")
+    update.add_argument("--force", action="store_true", help="discard your edits in runtime/")
+    return parser
+
+
+def _train(options: argparse.Namespace) -> int:
+    from .config.config import load_config
+    from .supervisor.supervisor import Supervisor
+
+    return Supervisor(load_config(options.settings)).run()
+
+
+def _plan(options: argparse.Namespace) -> int:
+    from .config.config import load_config
+    from .planning.facts import Facts
+
+    if (options.gpus or 0) < 0 or (options.cpus is not None and options.cpus < 1):
+        raise Refusal("--gpus must be at least 0, and --cpus at least 1.")
+    config = load_config(options.settings)
+
+    from .training.machine import gather_facts
+    from .training.planner import check_and_plan
+
+    facts = None
+    if options.os or options.gpus is not None or options.cpus:
+        real = gather_facts()
+        gpus = real.gpus if options.gpus is None else options.gpus
+        facts = Facts(options.os or real.os, options.cpus or real.cpus, gpus)
+        if facts.os == "macos":
+            facts = replace(facts, gpus=min(gpus, 1))
+
+    plan = check_and_plan(config, facts)
+    print(plan.to_json() if options.json else plan.describe())
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from .diagnostics.doctor import diagnose
+
+    diagnosis = diagnose()
+    print(diagnosis.to_json() if options.json else diagnosis.describe())
+    return 0 if diagnosis.ok else 1
+
+
+def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
+    if Path("summary.json").is_file():  # `python -m` imports from the working folder first
+        forget_folder(Path())
+
+    from .config.config import load_stored_config, split_name
+    from .storage.run_folder import RunFolder
+
+    name, overrides = split_name(options.settings)
+    folder = RunFolder.find(name)
+    forget_folder(folder.path)
+    modules = Path(folder.read_summary().config_folder)
+    return folder, load_stored_config(options.command, folder.config, modules, overrides)
+
+
+def _resume(options: argparse.Namespace) -> int:
+    folder, config = _stored(options)
+    unchanged = not config.source.arguments[2:] and not options.checkpoint
+    if unchanged and folder.read_summary().status == "finished":
+        name = short_path(folder.path)
+        print(f"{name} has finished. To extend it, raise its limit, such as trainer.max_epochs.")
+        return 0
+
+    from .supervisor.supervisor import Supervisor
+
+    return Supervisor(config, options.checkpoint).run()
+
+
+def _eval(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .inference.trained_run import TrainedRun
+
+    trained = TrainedRun(*stored)
+    metrics = trained.evaluate()
+    print(f"{short_path(trained.checkpoint)}, on one process:")
+    print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
+    return 0
+
+
+def _predict(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .inference.trained_run import TrainedRun
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    return 2 if TrainedRun(*stored).predict(options.paths) else 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .inference.export import CHECKED_BATCHES
+    from .inference.trained_run import TrainedRun
+
+    trained = TrainedRun(*stored)
+    path = short_path(trained.export())
+    batches = ", ".join(map(str, CHECKED_BATCHES))
+    print(f"{path} matches {trained.checkpoint.name} on batches of {batches}.")
+    print(f"To use it: torch.export.load({path!r}).module()")
+    return 0
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    from .experiments.sweep import Sweep
+
+    if any(number is not None and number < 1 for number in (options.count, options.jobs)):
+        raise Refusal("--count and --jobs must be at least 1.")
+    return Sweep(options.file, options.count, options.jobs).run()
+
+
+def _runs(options: argparse.Namespace) -> int:
+    from .reports.run_list import describe_runs
+
+    print(describe_runs())
+    return 0
+
+
+def _new(options: argparse.Namespace) -> int:
+    from .scaffold.new_task import write_task
+
+    for path in write_task(options.name, checkout("new")):
+        print(f"wrote {short_path(path)}")
+    print(f"To train it: {command_line('train', options.name)}")
+    return 0
+
+
+def _update(options: argparse.Namespace) -> int:
+    from .scaffold.update import update_runtime
+
+    print(update_runtime(checkout("update"), options.source, options.force))
+    return 0

@@ -1,0 +1,5 @@
+"""Every patch of Lightning, torch or torchmetrics, and every use of their private names.
+
+Each says what it replaces and why. In the template, each file here has tests that fail when an
+upgrade changes what it relies on.
+"""

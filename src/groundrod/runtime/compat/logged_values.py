@@ -1,0 +1,49 @@
+"""Save and restore what `self.log` and torchmetrics have gathered in the current epoch.
+
+Lightning's checkpoints leave these out, so an epoch's mean would cover only the batches after a
+resume. They live in the loop's private result collection.
+"""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+
+def epoch_logs(trainer: Trainer) -> list[dict[str, Any]]:
+    """Return what `self.log(on_epoch=True)` has gathered, as one call of it for each name."""
+    calls = []
+    for _, result in trainer.fit_loop.epoch_loop._results.valid_items():
+        meta = result.meta
+        if meta.on_epoch and not meta.fx.endswith(("epoch_start", "epoch_end", "train_start")):
+            same = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "metric_attribute")
+            count = int(getattr(result, "cumulated_batch_size", 1))
+            calls.append(
+                {name: getattr(meta, name) for name in same}
+                | {"value": result.value.detach().cpu() / count if result.is_tensor else None}
+                | {"batch_size": count, "reduce_fx": meta.reduce_fx.__name__}
+                | {"sync_dist": meta.sync.should, "rank_zero_only": meta.sync.rank_zero_only}
+                | {"add_dataloader_idx": meta.add_dataloader_idx}
+            )
+    return calls
+
+
+def restore_epoch_logs(module: LightningModule, calls: list[dict[str, Any]]) -> None:
+    """Make those calls, each as if from the hook that logged the name."""
+    module.trainer._logger_connector._first_loop_iter = False  # or the next call would reset them
+    for arguments in map(dict, calls):
+        module._current_fx_name = arguments.pop("fx")
+        if arguments["value"] is None:
+            arguments["value"] = module.get_submodule(arguments["metric_attribute"])
+        module.log(**arguments)
+    module._current_fx_name = None
+
+
+def forget_epoch_logs(trainer: Trainer) -> None:
+    """Drop the names too, which Lightning would keep with empty values for the next epoch."""
+    trainer.fit_loop.epoch_loop._results.clear()
+
+
+def restore_metric(metric: Any, state: dict[str, Any]) -> None:
+    """Set a metric's state, and count it as updated, or `compute` would warn that it wasn't."""
+    vars(metric).update(state)
+    metric._update_count = max(1, metric._update_count)

@@ -1,0 +1,88 @@
+"""Events in the training loop for which Lightning has no hook.
+
+Three of Lightning's private loop classes are replaced by subclasses that announce them. Saving
+between two batches, and letting Hogwild's workers part and meet, need these moments.
+"""
+
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+
+
+class LoopListener:
+    """The events, in their order."""
+
+    def before_fit_loop(self) -> None: ...
+    def before_epoch(self) -> None: ...  # after on_train_epoch_start
+    def before_first_batch(self) -> None: ...
+    def before_batch(self) -> None: ...  # before it is fetched
+    def after_batch(self) -> None: ...
+    def before_validation(self) -> None: ...
+    def after_validation(self) -> None: ...
+    def after_last_batch(self) -> None: ...  # before on_train_epoch_end
+    def after_epoch(self) -> None: ...  # when its schedulers have stepped and its logs are written
+    def at_meeting(self) -> None: ...  # of hogwild's workers, when one has called it
+
+
+def listen(trainer: Trainer, listener: LoopListener) -> None:
+    fit = trainer.fit_loop
+    loops = {fit: _Fit, fit.epoch_loop: _Epoch, fit.epoch_loop.val_loop: _Validation}
+    for loop, replacement in loops.items():
+        loop.__class__ = replacement
+    vars(fit).setdefault("listeners", {})[type(listener)] = listener
+
+
+def listeners(trainer: Trainer) -> list[LoopListener]:
+    """Return who listens now. Lightning's finders take the other callbacks out for a while."""
+    callbacks = vars(trainer)["callbacks"]
+    everyone = vars(trainer.fit_loop)["listeners"].values()
+    return [each for each in everyone if each in callbacks or not isinstance(each, Callback)]
+
+
+class _Fit(_FitLoop):
+    def run(self) -> None:
+        for listener in listeners(self.trainer):
+            listener.before_fit_loop()
+        super().run()
+
+    def on_advance_end(self) -> None:
+        super().on_advance_end()
+        for listener in listeners(self.trainer):
+            listener.after_epoch()
+
+
+class _Epoch(_TrainingEpochLoop):
+    def _broadcast_sigterm_tensor(self) -> None:
+        """Drop Lightning's broadcast before each batch, which keeps the ranks in lockstep."""
+
+    def run(self, data_fetcher: Any) -> None:
+        for listener in listeners(self.trainer):
+            listener.before_epoch()
+        super().run(data_fetcher)
+        for listener in listeners(self.trainer):
+            listener.after_last_batch()
+
+    def on_run_start(self, data_fetcher: Any) -> None:
+        super().on_run_start(data_fetcher)
+        for listener in listeners(self.trainer):
+            listener.before_first_batch()
+
+    def advance(self, data_fetcher: Any) -> None:
+        for listener in listeners(self.trainer):
+            listener.before_batch()
+        super().advance(data_fetcher)
+        for listener in listeners(self.trainer):
+            listener.after_batch()
+
+
+class _Validation(_EvaluationLoop):
+    def run(self) -> Any:
+        if self.trainer.sanity_checking:
+            return super().run()
+        for listener in listeners(self.trainer):
+            listener.before_validation()
+        outputs = super().run()
+        for listener in listeners(self.trainer):
+            listener.after_validation()
+        return outputs

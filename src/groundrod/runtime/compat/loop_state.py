@@ -1,0 +1,67 @@
+"""Read and set where Lightning's training loop stands.
+
+Lightning keeps that in private counters, and offers no way to continue in the middle of an epoch
+or to let workers with unequal step counts agree on one.
+"""
+
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+
+def set_global_step(trainer: Trainer, step: int) -> None:
+    """Set the counter behind `trainer.global_step`, which is read-only."""
+    loop = trainer.fit_loop.epoch_loop
+    if trainer.lightning_module.automatic_optimization:
+        progress = loop.automatic_optimization.optim_progress.optimizer.step
+    else:
+        progress = loop.manual_optimization.optim_step_progress
+    progress.total.ready = progress.total.completed = step
+
+
+def validate_within_epoch(trainer: Trainer) -> None:
+    """Validate now, as the epoch loop does when validation is due."""
+    first_batch = trainer._logger_connector._first_loop_iter
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.run()
+    trainer.training = True
+    trainer._logger_connector._first_loop_iter = first_batch
+
+
+def batches_done(trainer: Trainer) -> tuple[int, bool]:
+    """Return the number of batches done in this epoch, and whether that was all of them."""
+    loop = trainer.fit_loop.epoch_loop
+    return loop.batch_progress.current.completed, loop._num_ready_batches_reached()
+
+
+def train_loaders(trainer: Trainer) -> list[Any]:
+    """Return the training loaders as one flat list, however the user has nested them."""
+    combined = trainer.fit_loop._combined_loader
+    return combined.flattened if combined else []
+
+
+def begin_at_epoch(trainer: Trainer, epoch: int) -> None:
+    """Start `epoch` anew, in place of Lightning's restart, which skips hooks and repeats data."""
+    loop = trainer.fit_loop
+    loop.epoch_progress.reset()
+    loop.epoch_progress.increment_by(epoch)
+    for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
+        each.on_iteration_done()
+
+
+def continue_at_batch(trainer: Trainer, done: int, last: bool) -> None:
+    """Make the epoch go on after `done` batches. The loaders must know their positions."""
+    loop = trainer.fit_loop
+    assert loop._combined_loader
+    assert loop._data_fetcher
+    loop._combined_loader._load_state_dicts(loop._combined_loader_states_to_load)
+    iter(loop._data_fetcher)
+    loop._data_fetcher.fetched += done
+    loop.epoch_loop.batch_progress.current.increment_by(done)
+    loop.epoch_loop.batch_progress.is_last_batch = last
+
+
+def finish_batch(trainer: Trainer) -> None:
+    """Do what follows a batch in the epoch loop, which is to validate if that is due."""
+    assert trainer.fit_loop._data_fetcher
+    trainer.fit_loop.epoch_loop.on_advance_end(trainer.fit_loop._data_fetcher)

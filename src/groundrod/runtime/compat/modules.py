@@ -1,0 +1,26 @@
+"""Patches and private names of modules, tensors and schedulers."""
+
+import torch
+from lightning.pytorch import LightningModule
+
+# The dicts in which an nn.Module keeps what users know as its attributes.
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+# What torch.compile's wrapper adds to the keys of a state_dict.
+COMPILED_PREFIX = "_orig_mod."
+# Where the state_dict of SequentialLR and ChainedScheduler has the states of their parts.
+INNER_SCHEDULERS = "_schedulers"
+
+
+def compile_training_step(module: LightningModule, mode: str | None) -> None:
+    """Replace the module's `training_step` by a compiled one, and keep `log` out of it.
+
+    Compiling the module as a whole would change the keys of its checkpoints, and `log` would break
+    the graph many times.
+    """
+    vars(module)["training_step"] = torch.compile(module.training_step, mode=mode)
+    vars(module)["log"] = torch.compiler.disable(module.log)
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """Return autograd's count of in-place writes, which shows a change without a comparison."""
+    return tensor._version

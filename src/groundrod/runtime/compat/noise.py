@@ -1,0 +1,46 @@
+"""Hide the warnings and log lines of Lightning and torch that say nothing new in a run.
+
+They have no category or switch of their own, so they are filtered by their words.
+"""
+
+import logging
+import warnings
+
+# Advice on things that the plan has settled.
+_SETTLED = (
+    ".*does not have many workers",
+    ".*is smaller than the logging interval",
+    ".*Total length of `list` across ranks is zero",  # a task's way to say "no test set"
+    ".*GPU available but not used",
+    "The AccumulateGrad node's stream",  # Lightning builds DDP on a side stream on purpose
+    ".*The `srun` command is available",
+    ".*Checkpoint directory .* exists and is not empty",
+    ".*callbacks used to create the checkpoint need to be provided",
+    r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
+)
+# What the run prints in its own words, and advertisements.
+_CHATTER = (
+    "GPU available",
+    "TPU available",
+    "\N{ELECTRIC LIGHT BULB} Tip",
+    "Initializing distributed",
+    "-" * 100,
+    "LOCAL_RANK",
+    "Loading `train_dataloader` to estimate",
+    "Restoring states from",
+    "Restored all states",
+    "Loaded model weights from",
+    "`Trainer.fit` stopped: `max_",
+)
+
+
+def quieten() -> None:
+    for message in _SETTLED:
+        warnings.filterwarnings("ignore", message)
+    for name, logger in logging.root.manager.loggerDict.items():
+        if name.startswith("lightning") and isinstance(logger, logging.Logger):
+            logger.addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith(_CHATTER)

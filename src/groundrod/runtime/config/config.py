@@ -1,0 +1,139 @@
+"""A checked config, and the two places that it can come from: a command, or a run folder."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from ..errors import Refusal, UnknownConfig, suggest
+from ..project import CONFIGS, short_path
+from .merge import SECTIONS, merge
+from .origins import Origins
+from .settings import HogwildSettings, RunSettings, WandbSettings
+from .signatures import Signature, check_value, section
+
+TARGET = "_target_"
+_DEFAULT_CONFIGS = ("mnist", "a3c_cartpole", "starter")
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a config was read from."""
+
+    path: Path
+    arguments: tuple[str, ...]  # the command as typed, for messages that suggest another
+    modules: Path | None  # the experiment file's folder, where the user's modules may lie
+    stored: bool = False  # whether `path` is in a run folder
+
+
+@dataclass(frozen=True)
+class Config:
+    # The keys of these four are arguments of classes, so only a process with torch can check them.
+    model: dict[str, Any]
+    data: dict[str, Any]  # empty if the module loads its own
+    callbacks: dict[str, Any]
+    trainer: dict[str, Any]
+
+    hogwild: HogwildSettings
+    run: RunSettings
+    wandb: WandbSettings
+
+    source: Source
+    origins: Origins
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the values as config.yaml holds them."""
+        return {
+            "model": self.model,
+            "data": self.data or None,
+            "callbacks": self.callbacks,
+            "trainer": self.trainer,
+            "hogwild": self.hogwild.model_dump(),
+            "run": self.run.model_dump(),
+            "wandb": self.wandb.model_dump(),
+        }
+
+
+def load_config(arguments: Sequence[str]) -> Config:
+    """Read the config of a new run. `arguments` is `[CONFIG] [key=value ...]`."""
+    name, overrides = split_name(arguments)
+    path = _find(name)
+    return _load(Source(path, ("train", *arguments), path.parent), overrides)
+
+
+def load_stored_config(
+    command: str, file: Path, modules: Path | None, overrides: Sequence[str]
+) -> Config:
+    """Read a run's own config.yaml. It is data: nothing in it is interpolated."""
+    arguments = (command, short_path(file.parent), *overrides)
+    return _load(Source(file, arguments, modules, stored=True), overrides)
+
+
+def split_name(arguments: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    """Split a command's words into the name of a config or run, if any, and the overrides."""
+    if arguments and ("=" not in arguments[0] or os.path.exists(arguments[0])):  # noqa: PTH110
+        return arguments[0], arguments[1:]
+    return None, arguments
+
+
+def as_overrides(settings: Mapping[str, object]) -> list[str]:
+    """Spell settings as the command line takes them."""
+    return [
+        f"{key}={os.fspath(value)}"
+        if isinstance(value, str | os.PathLike)
+        else f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+        for key, value in settings.items()
+    ]
+
+
+def _find(name: str | None) -> Path:
+    shipped = {p.stem: p for p in sorted(CONFIGS.glob("*.y*ml")) if p.stem != "base"}
+    if name is None:
+        name = next((each for each in (*_DEFAULT_CONFIGS, *shipped) if each in shipped), "mnist")
+    if name in shipped:
+        return shipped[name]
+    for path in (Path(name).expanduser(), CONFIGS / name, CONFIGS / f"{name}.yaml"):
+        with suppress(OSError):
+            if path.is_file():
+                return path.absolute()
+    raise UnknownConfig(
+        f"there is no config named {name}, nor such a file. {suggest(name, shipped)}"
+    )
+
+
+def _load(source: Source, overrides: Sequence[str]) -> Config:
+    merged = merge(source.path, overrides, source.stored)
+    origins = merged.origins
+    if not merged.values.get("data"):  # `data=false` and `data=null` both mean none
+        merged.values["data"] = None
+    sections = {key: section(origins, key, merged.values.get(key)) for key in SECTIONS}
+
+    def checked(key: str, kind: type[Settings]) -> Settings:
+        types = {name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
+        given = sections[key]
+        Signature(kind.__name__, types, [], takes_any=False).check_names(origins, key, given)
+        return kind(
+            **{n: check_value(origins, f"{key}.{n}", types[n], value) for n, value in given.items()}
+        )
+
+    config = Config(
+        model=sections["model"],
+        data=sections["data"],
+        callbacks=sections["callbacks"],
+        trainer=sections["trainer"],
+        hogwild=checked("hogwild", HogwildSettings),
+        run=checked("run", RunSettings),
+        wandb=checked("wandb", WandbSettings),
+        source=source,
+        origins=origins,
+    )
+    if (secret := os.environ.get("WANDB_API_KEY")) and secret in str(config.to_dict()):
+        raise Refusal("the config holds your W&B API key, and would be saved in the run folder.")
+    return config

@@ -1,0 +1,126 @@
+"""Merge the defaults, base.yaml, an experiment file, WANDB_* variables and the command line."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import Refusal, UnknownKey, suggest
+from ..project import CONFIGS
+from .origins import COMMAND_LINE, Origin, Origins
+from .settings import SETTINGS
+from .yaml_reader import MAX_DEPTH, MAX_VALUES, Document, Parser, parse_scalar, read_file
+
+SECTIONS = ("model", "data", "callbacks", "trainer", *SETTINGS)
+_KEY = re.compile(r"\w[\w-]*(\.[\w-]+)*")
+_WANDB_VARIABLES = {
+    "WANDB_MODE": "wandb.mode",
+    "WANDB_PROJECT": "wandb.project",
+    "WANDB_ENTITY": "wandb.entity",
+    "WANDB_NAME": "wandb.name",
+    "WANDB_RUN_GROUP": "wandb.group",
+    "WANDB_TAGS": "wandb.tags",
+}
+
+
+def merge(path: Path, overrides: Sequence[str], stored: bool) -> Document:
+    """Merge the sources, later ones winning, and resolve `${...}` except in a `stored` file."""
+    defaults = {key: kind().model_dump() for key, kind in SETTINGS.items()}
+    merged = OmegaConf.create(defaults)
+    origins = Origins({f"{k}.{name}": Origin("default") for k in defaults for name in defaults[k]})
+    try:
+        for file in (CONFIGS / "base.yaml", path):
+            document = read_file(file)
+            origins |= document.origins
+            values = _literal(document.values) if stored and file is path else document.values
+            for section, value in values.items():
+                _check_section(origins, str(section))
+                if value is not None:
+                    merged = cast(DictConfig, OmegaConf.merge(merged, {section: value}))
+        for variable, key in _WANDB_VARIABLES.items():
+            # A stored run keeps its name and place in W&B.
+            if (text := os.environ.get(variable)) and (key == "wandb.mode" or not stored):
+                _override(origins, merged, key, text, variable)
+        for override in overrides:
+            _override(origins, merged, *_split(override), COMMAND_LINE)
+        _check_growth(origins)
+        resolved = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        where = origins.label(error.full_key) if error.full_key else path.name
+        raise Refusal(f"{where}: {str(error).splitlines()[0]}.") from None
+    return Document(cast(dict[str, Any], resolved), origins)
+
+
+def _literal(value: Any) -> Any:
+    """Escape each `${` in `value`, so that OmegaConf takes it as text."""
+    if isinstance(value, dict):
+        return {name: _literal(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _check_growth(origins: Origins) -> None:
+    """Refuse interpolations that quote each other so often that they multiply."""
+    texts = {key: origin.text or "" for key, origin in origins.items()}
+    # By its last name alone, which covers relative references and errs towards counting more.
+    quoted = {
+        key: re.findall(r"([\w-]+)\]?\s*}", text) for key, text in texts.items() if "${" in text
+    }
+    lookups = 0
+
+    def follow(key: str, chain: frozenset[str]) -> None:
+        nonlocal lookups
+        for name in quoted[key]:
+            lookups += 1
+            if lookups > MAX_VALUES or len(chain) > MAX_DEPTH:
+                raise Refusal(f"{origins.label(key)}: too large with its interpolations expanded.")
+            for other in quoted.keys() - chain:
+                if name in other.split(".") and quoted[other] != quoted[key]:
+                    follow(other, chain | {other})
+
+    for key in quoted:
+        follow(key, frozenset([key]))
+
+
+def _split(override: str) -> tuple[str, str]:
+    key, equals, text = override.partition("=")
+    if not equals or not _KEY.fullmatch(key):
+        raise Refusal(
+            f"{override!r} (command line) is not a setting. Settings follow the config's name.",
+            "key=value, such as trainer.max_epochs=1",
+        )
+    return key, text
+
+
+def _check_section(origins: Origins, key: str) -> None:
+    if key in SECTIONS:
+        return
+    if key.partition(".")[0] in SECTIONS:
+        raise Refusal(f"{origins.label(key)}: in a file, indent a key under its section.")
+    inner = [known for known in origins if known.partition(".")[2] == key]
+    hint = f"Did you mean {inner[0]}?" if inner else suggest(key, SECTIONS)
+    raise UnknownKey(f"unknown key {origins.label(key)}. {hint}")
+
+
+def _override(origins: Origins, merged: DictConfig, key: str, text: str, where: str) -> None:
+    value = parse_scalar(text)
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        value = text = text[1:-1]
+    elif text.startswith(("[", "{")):
+        parser = Parser(text, where)
+        with suppress(Refusal):  # then it is text, such as the name "[draft] wide"
+            value = parser.parse(key)
+            origins |= parser.origins
+    parts = key.split(".")
+    for length in range(1, len(parts)):
+        parent = ".".join(parts[:length])
+        origins[parent] = Origin(origins.get(parent, Origin(where)).where)
+    origins[key] = Origin(where, text)
+    _check_section(origins, parts[0])
+    OmegaConf.update(merged, key, value)

@@ -1,0 +1,126 @@
+"""The runtime's own settings, each with its type, default and description.
+
+The table in docs/config.md is made from these descriptions.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+
+Text = Annotated[str, Field(min_length=1)]
+Tag = Annotated[str, Field(min_length=1, max_length=64)]
+ProjectName = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
+CompileMode = Literal["default", "reduce-overhead", "max-autotune"]
+Direction = Literal["min", "max"]
+Sharing = Literal["auto", "shared", "private"]
+
+
+class HogwildSettings(BaseModel, frozen=True):
+    replicas: Literal["auto"] | bool = Field(
+        default="auto",
+        description="Whether each worker computes on its own copy of the weights. With `auto` it "
+        "does on a GPU, and with `true` on the CPU too.",
+    )
+    optimizer_state: Sharing = Field(
+        default="auto",
+        description="Whether the optimizer's state is `shared` by the workers or `private` to "
+        "each. `auto` shares it where the optimizer allows that.",
+    )
+    start_method: Literal["auto", "spawn", "fork"] = Field(
+        default="auto",
+        description="How workers start: by `fork` or by `spawn`. `auto` forks for a CPU run on "
+        "Linux or WSL, and spawns elsewhere.",
+    )
+
+
+class RunSettings(BaseModel, frozen=True):
+    dir: Text | None = Field(
+        default=None,
+        description="The run's folder. Without one, it is `runs/<time>-<config>`.",
+    )
+    seed: int = Field(
+        default=0,
+        description="The integer from which all of the run's random numbers come.",
+    )
+    monitor: Text | None = Field(
+        default=None,
+        description="The metric that picks `best.ckpt`. Without one, there is no such file.",
+    )
+    mode: Direction = Field(
+        default="min",
+        description="Whether the `min` or the `max` of that metric is best.",
+    )
+    threads: Literal["auto"] | PositiveInt = Field(
+        default="auto",
+        description="The number of compute threads in each process.",
+    )
+    cpus: Literal["auto"] | PositiveInt = Field(
+        default="auto",
+        description="The most CPUs that the plan may use.",
+    )
+    tensorboard: bool = Field(
+        default=False,
+        description="Whether metrics also go to `tensorboard/` in the run's folder.",
+    )
+    compile: CompileMode | bool = Field(
+        default=False,
+        description="Whether `training_step` is compiled. Give `true`, or a mode of "
+        "`torch.compile`: `default`, `reduce-overhead` or `max-autotune`.",
+    )
+    resume: Literal["never", "auto"] = Field(
+        default="never",
+        description="With `auto`, `train` continues the run in `run.dir` if there is one.",
+    )
+    init_from: Text | None = Field(
+        default=None,
+        description="A run or a checkpoint whose weights this run starts from.",
+    )
+    checkpoint_every: PositiveFloat | None = Field(
+        default=300,
+        description="The seconds between two saves of `last.ckpt` within an epoch. `null` turns "
+        "this timer off.",
+    )
+    stall_timeout: PositiveFloat | None = Field(
+        default=600,
+        description="The seconds without progress after which the run is ended. With `null` it "
+        "never is.",
+    )
+
+
+class WandbSettings(BaseModel, frozen=True):
+    mode: Literal["auto", "online", "offline", "disabled", "dryrun"] = Field(
+        default="auto",
+        description="`online`, `offline` (which W&B also calls `dryrun`) or `disabled`. `auto` is "
+        "online if you are logged in and the server answers, and offline otherwise.",
+    )
+    project: ProjectName | None = Field(
+        default=None,
+        description="The W&B project. `configs/base.yaml` sets it.",
+    )
+    entity: str | None = Field(
+        default=None,
+        description="The W&B team. Without one, W&B uses your default.",
+    )
+    name: str | None = Field(
+        default=None,
+        description="The run's name in W&B. Without one, it is the folder's name.",
+    )
+    group: str | None = Field(
+        default=None,
+        description="The W&B group. A sweep sets it for its trials.",
+    )
+    tags: list[Tag] | str = Field(
+        default=[],
+        description="The run's tags in W&B, as a list or as one text with commas.",
+    )
+    log_model: bool = Field(
+        default=False,
+        description="Whether W&B keeps `best.ckpt`, or else `last.ckpt`, as an artifact.",
+    )
+
+
+SETTINGS: dict[str, type[BaseModel]] = {
+    "hogwild": HogwildSettings,
+    "run": RunSettings,
+    "wandb": WandbSettings,
+}

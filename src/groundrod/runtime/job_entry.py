@@ -1,0 +1,16 @@
+"""The program that the supervisor starts, and that Lightning starts again for each `ddp` rank."""
+
+import gc
+import sys
+
+# Importing Lightning makes a million objects that live to the end. Walking them slows the import,
+# each full collection and the exit, and makes a forked rank copy their pages.
+gc.disable()
+from .diagnostics.gpu_link import with_working_link  # noqa: E402
+from .training.run import run_job  # noqa: E402
+
+gc.freeze()
+gc.enable()
+
+if __name__ == "__main__":
+    sys.exit(run_job(with_working_link))

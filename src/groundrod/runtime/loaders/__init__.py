@@ -1,0 +1,1 @@
+"""The loader helper, and the set-up of every loader's workers."""

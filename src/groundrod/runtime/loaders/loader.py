@@ -1,0 +1,77 @@
+"""The loader helper: a DataLoader with the plan's workers and exact sharding."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+
+from ..compat.loaders import set_batch_sampler
+from ..planning.plan import Plan
+from ..safeguards import boundary
+from .random_streams import seed_stream
+from .shard import Shard, ShardBatches
+
+
+def loader(
+    dataset: Dataset[Any],
+    batch_size: int | None = 1,
+    *,
+    shuffle: bool = False,
+    num_workers: int | Literal["auto"] = "auto",
+    drop_last: bool = False,
+    collate_fn: Callable[[Any], Any] | None = None,
+    worker_init_fn: Callable[[int], None] | None = None,
+    **options: Any,
+) -> DataLoader[Any]:
+    """Make a DataLoader that gives each sample to one rank. Call it in a `*_dataloader` hook.
+
+    Workers, their start method, persistence and pinning come from the run's plan; outside a run,
+    `auto` means no workers. `options` go to the DataLoader. An IterableDataset shards itself.
+    """
+    if clash := options.keys() & {"sampler", "batch_sampler"}:
+        raise ValueError(
+            f"loader() does the sampling. For your own {clash.pop()}, use a DataLoader"
+        )
+    plan = Plan.current()
+    if num_workers == "auto":
+        num_workers = plan.num_workers if plan and not isinstance(dataset, TensorDataset) else 0
+    grouped = distributed.is_available() and distributed.is_initialized()
+    rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if grouped else (0, 1)
+
+    settings: dict[str, Any] = {"pin_memory": bool(plan and plan.pin_memory)}
+    if num_workers:
+        settings["multiprocessing_context"] = plan.worker_start_method if plan else "spawn"
+        settings["persistent_workers"] = True
+        settings["worker_init_fn"] = partial(_seed_worker, rank, worker_init_fn)
+    if type(dataset) is TensorDataset and collate_fn is None and batch_size:
+        dataset, collate_fn = _WholeBatches(*dataset.tensors), list
+    settings |= {"num_workers": num_workers, "collate_fn": collate_fn, "drop_last": drop_last}
+    settings |= {"batch_size": batch_size, **options}  # by name, so that Lightning can rebuild it
+    if isinstance(dataset, IterableDataset):
+        result = DataLoader(dataset, shuffle=shuffle, **settings)
+    else:
+        shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
+        # Starting a pass draws a number, which must not shift the stream that dropout uses.
+        settings.setdefault("generator", torch.Generator().manual_seed(torch.initial_seed()))
+        result = DataLoader(dataset, sampler=shard, **settings)
+        if batch_size:
+            set_batch_sampler(result, ShardBatches(shard, batch_size, drop_last))
+    if plan is None:  # in a run, every loader is checked as it reaches the Trainer
+        boundary.check_loader(result)
+    return result
+
+
+class _WholeBatches(TensorDataset):
+    def __getitems__(self, indices: Sequence[int]) -> list[torch.Tensor]:
+        index = torch.from_numpy(np.array(indices))
+        return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
+
+
+def _seed_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:
+    seed_stream(torch.initial_seed(), rank, worker)
+    if users_init:
+        users_init(worker)

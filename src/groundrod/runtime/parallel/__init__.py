@@ -1,1 +1,0 @@
-"""What runs inside each training process: strategies, loaders and seeds."""

@@ -1,0 +1,59 @@
+"""The planner's input: what the user asked for."""
+
+from dataclasses import dataclass
+
+from ..config.config import Config
+from ..project import PACKAGE, python_module, shell_line
+
+
+@dataclass(frozen=True)
+class Request:
+    """A field that is None was left to the planner."""
+
+    strategy: str = "auto"
+    accelerator: str = "auto"
+    devices: int | None = None
+    gpu_ids: tuple[int, ...] | None = None
+    num_nodes: int | None = None
+    num_workers: int | None = None
+    threads: int | None = None
+    in_memory: bool = False
+    start_method: str = "auto"  # of hogwild's workers
+    replicas: bool | str = "auto"
+    python: tuple[str, ...] = ("python",)  # how to type this interpreter
+    arguments: tuple[str, ...] = ("train",)  # the command as typed
+
+    @classmethod
+    def of(cls, config: Config, in_memory: bool) -> "Request":
+        """Read the request from a config, whose `trainer` keys need not be checked yet."""
+        trainer = config.trainer
+        devices = trainer.get("devices", "auto")
+        if isinstance(devices, str) and "," in devices:
+            devices = [int(index) for index in devices.split(",") if index.strip()]
+        gpu_ids = tuple(devices) if isinstance(devices, list) else None
+        return cls(
+            strategy=str(trainer.get("strategy", "auto")).lower(),
+            accelerator=str(trainer.get("accelerator", "auto")).lower(),
+            devices=len(gpu_ids) if gpu_ids else _count(devices),
+            gpu_ids=gpu_ids,
+            num_nodes=trainer.get("num_nodes"),
+            num_workers=_count(config.data.get("num_workers")),
+            threads=_count(config.run.threads),
+            in_memory=in_memory,
+            start_method=config.hogwild.start_method,
+            replicas=config.hogwild.replicas,
+            python=tuple(python_module(PACKAGE)[:1]),
+            arguments=config.source.arguments,
+        )
+
+    def command(self, **changes: object) -> str:
+        """Return the user's command with some of this request's fields changed."""
+        sections = dict.fromkeys(("start_method", "replicas"), "hogwild")
+        changed = {f"{sections.get(k, 'trainer')}.{k}": value for k, value in changes.items()}
+        kept = [word for word in self.arguments if word.partition("=")[0] not in changed]
+        added = [f"{key}={value}" for key, value in changed.items()]
+        return shell_line([*self.python, "-m", PACKAGE, *kept, *added])
+
+
+def _count(value: object) -> int | None:
+    return value if isinstance(value, int) and value >= 0 else None

@@ -1,0 +1,50 @@
+"""Looking at other processes, and the signals that a run's processes share."""
+
+import faulthandler
+import signal
+from contextlib import suppress
+from datetime import timedelta
+
+import psutil
+
+# Makes a rank or a loader worker print its stack. Windows has no such signal.
+STACK_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
+# How long a rank waits for the others. Telling slow from stuck is left to the watchdog.
+COLLECTIVE_TIMEOUT = timedelta(days=7)
+
+
+def ignore_terminal() -> None:
+    """Leave Ctrl-C and a closed terminal to the supervisor, and answer its request for a stack."""
+    for name in ("SIGINT", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    if STACK_SIGNAL:
+        faulthandler.register(STACK_SIGNAL, file=2, all_threads=True)
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def usage(pid: int) -> tuple[float, float]:
+    """Return the CPU seconds, and the bytes read or written, of a process and its descendants."""
+    seconds = moved = 0.0
+    with suppress(psutil.Error):
+        for process in family(pid):
+            seconds += sum(process.cpu_times()[:4])
+            if counters := getattr(process, "io_counters", None):  # macOS has none
+                io = counters()
+                moved += getattr(io, "read_chars", io.read_bytes)
+                moved += getattr(io, "write_chars", io.write_bytes)
+    return seconds, moved
+
+
+def family(pid: int) -> list[psutil.Process]:
+    """Return a process and its descendants, or nothing if it has gone."""
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    return []

@@ -1,0 +1,195 @@
+"""Every message that the job and its ranks send to the supervisor.
+
+A `Notice` is sent and forgotten. A `Question[T]` waits for the supervisor's answer, which is a `T`.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+from ..config.config import Config
+from ..errors import Refusal
+from ..planning.plan import Plan
+
+Answer = TypeVar("Answer")
+
+
+class Notice:
+    pass
+
+
+class Question(Generic[Answer]):
+    pass
+
+
+# Starting
+
+
+@dataclass(frozen=True)
+class Assignment:
+    config: Config
+    checkpoint: Path | None  # to resume from
+
+
+@dataclass(frozen=True)
+class GetAssignment(Question[Assignment]):
+    pass
+
+
+@dataclass(frozen=True)
+class Opened:
+    folder: Path
+    resumed: bool
+    checkpoint: Path | None  # to resume from
+    wandb_run: bytes | None  # pickled, so that the other ranks need not import wandb
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class OpenRun(Question[Opened]):
+    """Nothing was refused, so make the run's folder and start its W&B run."""
+
+    config: Config  # now with its `_target_` nodes checked
+    plan: Plan
+    rows: int  # of metrics.csv that a resumed run keeps
+
+
+@dataclass(frozen=True)
+class Joined(Notice):
+    """This rank has met the others that torchrun or srun started."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class TaskDescribed(Notice):
+    data: Any  # plain JSON values
+    class_names: list[str] | None
+
+
+@dataclass(frozen=True)
+class TrainingStarted(Notice):
+    pass
+
+
+# Training
+
+# starting: up to the first batch's end. stepping: from one training batch to the next.
+Phase = Literal["starting", "stepping", "between", "ended"]
+# What a rank's stack shows it to be busy with.
+Activity = Literal["computing", "compiling", "waiting for ranks", "waiting for data"]
+
+
+@dataclass(frozen=True)
+class Orders:
+    stop: bool
+    send_stack: bool
+
+
+@dataclass(frozen=True)
+class Beat(Question[Orders]):
+    """A rank's sign of life."""
+
+    rank: int
+    pid: int
+    began: float  # of two processes that claim a rank, the later one has taken over
+    count: int = 0  # grows as the work advances
+    phase: Phase = "starting"
+    place: int = 0  # a hash of its stack
+    activity: Activity = "computing"
+    stack: str = ""  # only on request
+
+
+@dataclass(frozen=True)
+class EpochProgress(Notice):
+    title: str
+    done: int
+    total: int | None
+    seconds: float
+    metrics: dict[str, float]
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class MetricsLogged(Notice):
+    step: int | None
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Unsaved(Notice):
+    """Says whether the rank has done work that no checkpoint holds."""
+
+    rank: int
+    unsaved: bool
+
+
+@dataclass(frozen=True)
+class Saving(Question[int]):
+    """The answer is the number of rows in metrics.csv, which are on the disk by then."""
+
+    rank: int
+    global_step: int
+
+
+@dataclass(frozen=True)
+class Halted(Notice):
+    """The rank has saved after a request to stop, and waits to be ended."""
+
+    rank: int
+    terminated: bool  # whether this very rank was sent SIGTERM
+
+
+@dataclass(frozen=True)
+class TrainingEnded(Question[None]):
+    global_step: int
+
+
+# Testing
+
+
+@dataclass(frozen=True)
+class TestStarted(Notice):
+    pass
+
+
+@dataclass(frozen=True)
+class Mistake:
+    confidence: float
+    label: int
+    guess: int
+    png: bytes | None
+
+
+@dataclass(frozen=True)
+class Review(Notice):
+    """What a classifier confuses, for the report."""
+
+    stage: Literal["test", "validation"]
+    class_names: list[str]
+    counts: dict[tuple[int, int], int]  # by label and guess
+    worst: list[Mistake]
+
+
+# Ending
+
+
+class Blame(IntEnum):
+    """How near an error is to what went wrong. Of several errors, the nearest is shown."""
+
+    REFUSAL = 0
+    CAUSE = 1
+    SYMPTOM = 2  # such as a rank that has gone without a word
+    ECHO = 3  # what a rank says when another has died
+
+
+@dataclass(frozen=True)
+class Failed(Question[None]):
+    error: Refusal | str
+    blame: Blame
+
+
+@dataclass(frozen=True)
+class Finished(Question[None]):
+    pass

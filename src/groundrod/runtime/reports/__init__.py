@@ -1,0 +1,1 @@
+"""What people read about runs: report.html and the list of runs."""

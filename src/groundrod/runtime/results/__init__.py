@@ -1,1 +1,0 @@
-"""What is made of a run: its report, the list of runs, predictions and exports."""

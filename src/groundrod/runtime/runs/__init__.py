@@ -1,1 +1,0 @@
-"""A run from the outside: its supervisor, folder, screen and W&B run."""

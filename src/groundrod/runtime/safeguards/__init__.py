@@ -1,0 +1,1 @@
+"""Checks inside a rank that stop a run which is going wrong."""

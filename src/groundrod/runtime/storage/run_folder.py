@@ -1,0 +1,121 @@
+"""The run folder: where its files are, and who may write there."""
+
+import itertools
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ..errors import Refusal
+from ..project import short_path
+from .atomic_write import write_text
+from .summary import Summary
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self.last_checkpoint = self.checkpoints / "last.ckpt"
+        self.previous_checkpoint = self.checkpoints / "previous.ckpt"
+        self.best_checkpoint = self.checkpoints / "best.ckpt"
+        self.config = path / "config.yaml"
+        self.plan = path / "plan.json"
+        self.metrics = path / "metrics.csv"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.log = path / "train.log"
+
+    @classmethod
+    def all(cls) -> "list[RunFolder]":
+        """Return the runs in runs/, sweeps' trials too. The one written last comes last."""
+        summaries = [*Path("runs").glob("*/summary.json"), *Path("runs").glob("*/*/summary.json")]
+        summaries.sort(key=lambda path: path.stat().st_mtime)
+        return [cls(path.parent.absolute()) for path in summaries]
+
+    @classmethod
+    def find(cls, name: str | None) -> "RunFolder":
+        """Return the run at this path or of this name in runs/, or with no name the latest."""
+        if name in (None, "latest"):
+            if not (runs := cls.all()):
+                raise Refusal("there is no run in runs/.", "naming the run's folder")
+            name = str(runs[-1].path)
+        for path in (Path(str(name)).expanduser(), Path("runs", str(name))):
+            if (path / "summary.json").is_file():
+                folder = cls(path.absolute())
+                folder.read_summary()
+                return folder
+        raise Refusal(f"{name} is not a run folder: it has no summary.json.")
+
+    @classmethod
+    def create(cls, requested: str | None, config_name: str) -> "RunFolder":
+        stem = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{config_name}"
+        for attempt in itertools.count(1):
+            name = requested or (stem if attempt == 1 else f"{stem}-{attempt}")
+            folder = cls(Path(name).expanduser().absolute())
+            try:
+                folder.path.mkdir(parents=True, exist_ok=True)
+                if folder._claim():
+                    break
+            except OSError as error:
+                problem = f"can't make the run folder {name}: {error.strerror}."
+                raise Refusal(problem, "another folder in run.dir") from None
+            if requested:
+                problem = f"run.dir {name} already holds a run, or files that one would overwrite."
+                raise Refusal(problem, "a new or empty folder, or run.resume=auto to continue it")
+        return folder
+
+    def _claim(self) -> bool:
+        """Lock the folder, unless a new run would overwrite something in it."""
+        paths = [self.summary, self.checkpoints]
+        if not (self.path / ".lock").exists():  # else a launch was killed before its first summary
+            paths += (self.config, self.plan, self.metrics, self.log, self.path / "wandb")
+        if any(path.exists() for path in paths):
+            return False
+        try:
+            self.lock()  # of two launches, only one succeeds here
+        except Refusal:
+            return False
+        return not self.summary.exists()
+
+    def discard(self) -> None:
+        """Undo `create`. Whatever the user had in the folder stays."""
+        self._lock.release()
+        shutil.rmtree(self.path / "wandb", ignore_errors=True)
+        (self.path / ".lock").unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def write_config(self, values: dict[str, Any]) -> None:
+        write_text(self.config, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+    def read_summary(self) -> Summary:
+        return Summary.read(self.summary)
+
+    def lock(self) -> None:
+        """Keep other launches out until this process ends, however it ends."""
+        self._lock = FileLock(self.path / ".lock")
+        try:
+            self._lock.acquire(timeout=0.2)  # `is_locked` holds it for a moment
+        except Timeout:
+            raise Refusal(f"{short_path(self.path)} is still running.") from None
+        except NotImplementedError:  # a file system without locks
+            pass
+        except OSError as error:
+            raise Refusal(f"can't write to {short_path(self.path)}: {error.strerror}.") from None
+
+    def is_locked(self) -> bool:
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except (OSError, NotImplementedError):  # a timeout is an OSError
+            return True
+
+    def chosen_checkpoint(self) -> Path | None:
+        """Return the checkpoint that is tested and used: the best one, or else the last."""
+        paths = (self.best_checkpoint, self.last_checkpoint)
+        return next((path for path in paths if path.exists()), None)

@@ -1,0 +1,76 @@
+"""The record in summary.json."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from ..errors import Refusal
+from ..project import short_path
+from .atomic_write import write_text
+
+FORMAT_VERSION = 1
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+# JSON has no NaN or infinity, so they are stored as null.
+Metric = Annotated[int | float, BeforeValidator(lambda value: math.nan if value is None else value)]
+
+
+class GitState(BaseModel):
+    commit: str
+    dirty: bool
+
+
+class Provenance(BaseModel, extra="allow"):
+    """What one launch of a run was made from."""
+
+    command: str | None = None
+    git: GitState | None = None
+    versions: dict[str, str] = {}
+
+
+class _Format(BaseModel):
+    format_version: int
+
+
+class Summary(Provenance):
+    """The inherited fields describe the first launch. Keys that others have added are kept."""
+
+    format_version: int = FORMAT_VERSION
+    runtime_version: str | None = None  # of the latest launch; the first release recorded none
+    status: Status = "running"
+    error: str | None = None
+    global_step: int = 0
+    metrics: dict[str, Metric] = {}  # the last value of each
+    resumes: list[Provenance] = []
+    config_folder: str = ""  # where the experiment file was, and the user's modules may be
+    launcher: str | None = None  # tells torchrun's restart of a run from a new launch
+    wandb_id: str | None = None
+    wandb_lead: int = 0  # how many more steps W&B has than metrics.csv has rows
+    data: Any = None  # from the task's describe_data()
+    class_names: list[str] | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+            if _Format.model_validate(content).format_version > FORMAT_VERSION:
+                raise Refusal(
+                    f"{short_path(path.parent)} has a newer format_version than {FORMAT_VERSION}.",
+                    "updating this project",
+                )
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = ": ".join([*map(str, first["loc"][:2]), first["msg"]])
+        except (OSError, ValueError) as error:
+            problem = repr(error)
+        raise Refusal(f"{short_path(path)} is damaged: {problem}.")
+
+    def write(self, path: Path) -> None:
+        empty = {name for name in ("resumes", "data", "class_names") if not getattr(self, name)}
+        content = {"format_version": FORMAT_VERSION} | self.model_dump(exclude=empty)
+        content["metrics"] = {k: v if math.isfinite(v) else None for k, v in self.metrics.items()}
+        write_text(path, json.dumps(content, indent=2) + "\n")

@@ -1,0 +1,111 @@
+"""Everything a run prints goes through here, to the screen and to train.log."""
+
+import os
+import shutil
+import sys
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+from ..errors import Refusal
+from ..protocol.messages import EpochProgress
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def format_metrics(metrics: dict[str, float]) -> str:
+    return "  ".join(
+        f"{name}={value:.0f}" if abs(value) >= 1000 else f"{name}={value:.4g}"
+        for name, value in metrics.items()
+    )
+
+
+class Console:
+    def __init__(self) -> None:
+        self.secrets = [os.environ.get("WANDB_API_KEY")]
+        self.best_effort = False  # at the end, a full disk must not hide the reason for it
+        self._early: list[str] = []  # printed before there was a folder
+        self._log: Path | None = None
+        self._bar_width = 0
+        self._mid_line = False
+        self._last_line = time.monotonic()
+        self._last_finished = 0.0
+
+    def keep_in(self, log: Path) -> None:
+        self._log = log
+        self._last_line = time.monotonic()
+        self._keep("".join(self._early))
+
+    def say(self, line: str, stream: TextIO | None = None) -> None:
+        self.write("\n" * self._mid_line + line + "\n", stream or sys.stdout)
+
+    def masked(self, error: Refusal | str) -> Refusal | str:
+        """Return the same error without the secrets in it."""
+        if isinstance(error, str):
+            return self._without_secrets(error)
+        fix = error.fix and self._without_secrets(error.fix)
+        return type(error)(self._without_secrets(error.problem), fix)
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in filter(None, self.secrets):
+            text = text.replace(secret, "[hidden]")
+        return text
+
+    def write(self, text: str, stream: TextIO) -> None:
+        text = self._without_secrets(text)
+        self._draw("")
+        self._mid_line = not text.endswith("\n")
+        try:
+            stream.write(text)
+            stream.flush()
+        except OSError:  # the reader has gone, as with `| head`; the run goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        with suppress(OSError) if self.best_effort else nullcontext():
+            self._keep(text)
+
+    def show(self, progress: EpochProgress) -> None:
+        """Print a line at an epoch's end, at most one a second, and show progress in between.
+
+        A terminal gets a bar. Anything else gets a line every thirty seconds.
+        """
+        metrics = format_metrics(progress.metrics)
+        now = time.monotonic()
+        overdue = now - self._last_line > _SECONDS_BETWEEN_LINES
+        if progress.finished and (progress.done == 0 or now - self._last_finished < 1):
+            return
+        if progress.finished or (overdue and not sys.stdout.isatty()):
+            count = f"{progress.done}/{progress.total}" if progress.total else progress.done
+            line = f"{progress.title}: {count} batches in {progress.seconds:.1f}s  {metrics}"
+            self.say(line.rstrip())
+            self._last_line = self._last_finished = now
+        elif sys.stdout.isatty() and not self._mid_line:
+            width = shutil.get_terminal_size().columns - 1
+            bar = tqdm.format_meter(
+                progress.done,
+                progress.total or 0,
+                progress.seconds,
+                ncols=width,
+                prefix=progress.title,
+                ascii=" =",
+                postfix=metrics,
+            )
+            self._draw(bar[:width])
+
+    def _draw(self, bar: str) -> None:
+        if bar or self._bar_width:
+            line = "\r" + bar.ljust(self._bar_width) + ("" if bar else "\r")
+            # Below the text layer, whose writes W&B copies to the run's page.
+            with suppress(OSError):  # the terminal has been closed
+                sys.stdout.buffer.write(line.encode("ascii", "replace"))
+                sys.stdout.buffer.flush()
+            self._bar_width = len(bar)
+
+    def _keep(self, text: str) -> None:
+        if self._log is None:
+            self._early.append(text)
+            return
+        with self._log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)

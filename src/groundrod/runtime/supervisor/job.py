@@ -1,0 +1,87 @@
+"""The job: the process that the supervisor starts, and everything that this starts in turn."""
+
+import codecs
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, TextIO
+
+from ..planning.cluster import RANK_VARIABLES, Cluster
+from ..planning.plan import PLAN_VARIABLE
+from ..project import RUNTIME
+from ..protocol.channel import CHANNEL_VARIABLE
+from .reaper import kill_marked
+
+# glibc returns freed tensors to the kernel and faults them in again at every step. These keep
+# them, and mean nothing elsewhere.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+@dataclass(frozen=True)
+class Printed:
+    text: str
+    stream: TextIO
+
+
+@dataclass(frozen=True)
+class Exited:
+    status: int
+
+
+class Job:
+    def __init__(
+        self,
+        token: str,
+        deliver: Callable[[Printed | Exited], None],
+        cluster: Cluster | None,
+        hide_gpus: bool,
+    ) -> None:
+        self._token = token
+        self._deliver = deliver
+        environment = ALLOCATOR | dict(os.environ) | {CHANNEL_VARIABLE: token}
+        environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
+        # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
+        environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+        if hide_gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        environment.pop(PLAN_VARIABLE, None)
+        if cluster and cluster.launcher == "srun":
+            environment["RANK"] = str(cluster.rank)
+        if not (cluster and cluster.starts_ranks):
+            for name in (*RANK_VARIABLES, "TORCHELASTIC_USE_AGENT_STORE"):
+                environment.pop(name, None)
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", f"{RUNTIME}.job_entry"],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # deaf to Ctrl-C
+        )
+        self.pid = self._process.pid
+        self._relays = [
+            threading.Thread(target=self._relay, args=pair, daemon=True)
+            for pair in ((self._process.stdout, sys.stdout), (self._process.stderr, sys.stderr))
+        ]
+        for thread in (*self._relays, threading.Thread(target=self._wait, daemon=True)):
+            thread.start()
+
+    def _relay(self, pipe: IO[bytes], stream: TextIO) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        with pipe:
+            while chunk := pipe.read(2**16):
+                if text := decoder.decode(chunk).replace("\r\n", "\n"):
+                    self._deliver(Printed(text, stream))
+
+    def _wait(self) -> None:
+        self._deliver(Exited(self._process.wait()))
+
+    def kill(self) -> None:
+        self._process.kill()
+        kill_marked(CHANNEL_VARIABLE, self._token, os.getpid())
+        for relay in self._relays:
+            relay.join(timeout=1)

@@ -1,0 +1,65 @@
+"""Decide which folder a launch writes, and whether it continues the run that is there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.config import Config
+from ..config.yaml_reader import read_file
+from ..errors import Refusal
+from ..planning.cluster import Cluster
+from ..storage.run_folder import RunFolder
+
+_FIXED = {
+    "model._target_": "its checkpoint belongs to that class",
+    "run.seed": "its weights and data splits came from that seed",
+    "run.init_from": "it has weights of its own by now",
+    "wandb.project": "it goes on in the same W&B run",
+    "wandb.entity": "it goes on in the same W&B run",
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    requested: str | None = None  # the new folder; None names it by the time
+    resumed: RunFolder | None = None
+    checkpoint: Path | None = None  # None also when a resumed run had not saved yet
+
+
+def select_run(config: Config, cluster: Cluster | None, checkpoint: str | None) -> Selection:
+    """Choose the run, and lock it if it exists. `checkpoint` names another than last.ckpt."""
+    if cluster and cluster.rank > 0:  # rank 0 decides
+        return Selection()
+    if config.source.stored:
+        if config.origins.on_command_line("run.dir"):
+            raise Refusal("a run is resumed in its own folder, so run.dir can't change.")
+        return _resume(RunFolder(config.source.path.parent), config, checkpoint)
+    requested = config.run.dir
+    if cluster and not cluster.interactive:
+        requested = requested or f"runs/{cluster.job}-{config.source.path.stem}"
+    if requested and RunFolder(Path(requested).expanduser()).summary.is_file():
+        folder = RunFolder.find(requested)
+        owner = folder.read_summary().launcher
+        restarted = cluster and (cluster.restarted or owner == cluster.owner)
+        if config.run.resume == "auto" or restarted:
+            return _resume(folder, config, None)
+        if not config.run.dir and cluster and cluster.job.startswith("slurm"):
+            return Selection()  # one SLURM job may train several times
+    return Selection(requested)
+
+
+def _resume(folder: RunFolder, config: Config, checkpoint: str | None) -> Selection:
+    folder.lock()
+    stored, current = read_file(folder.config).values, config.to_dict()
+    for key, reason in _FIXED.items():
+        section, name = key.split(".")
+        before = (stored.get(section) or {}).get(name)
+        if str(before) != str(current[section].get(name)):
+            label = config.origins.label(key)
+            raise Refusal(
+                f"{label} can't change from {before!r} when a run goes on: {reason}.",
+                "a new run from its weights, with run.init_from",
+            )
+    if checkpoint:
+        return Selection(None, folder, folder.checkpoints / Path(checkpoint).name)
+    saved = folder.last_checkpoint.exists() or folder.previous_checkpoint.exists()
+    return Selection(None, folder, folder.last_checkpoint if saved else None)

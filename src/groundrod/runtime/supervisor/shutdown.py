@@ -1,0 +1,89 @@
+"""When a run is over, and why: signals, errors and their deadlines."""
+
+import signal
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from ..errors import Refusal
+from ..protocol.messages import Blame, Failed
+from ..storage.summary import Status
+from .stop_signals import StopSignals
+
+_SECONDS_FOR_OTHER_ERRORS = 1.5
+_SECONDS_TO_REACH_A_SAVE = 10
+_SECONDS_TO_STOP = 13
+_SECONDS_TO_EXIT = 10
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    exit_code: int
+    error: Refusal | str | None = None
+
+
+class Shutdown:
+    def __init__(self) -> None:
+        self.signals = StopSignals()
+        self.training: Literal["saved", "unsaved", "saving"] = "saved"
+        self._over_at = self._deadline = float("inf")
+        self._finished = False
+        self._failures: list[Failed] = []
+
+    @property
+    def requested(self) -> bool:
+        return self.signals.first is not None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._failures)
+
+    def _within(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def fail(self, error: Refusal | str, blame: Blame) -> None:
+        """Note an error, and wait a moment for one that is nearer to the cause."""
+        if not self._finished:
+            self._failures.append(Failed(error, blame))
+        self._within(_SECONDS_FOR_OTHER_ERRORS)
+
+    def halt(self, terminated_rank: int | None) -> None:
+        """Note that the ranks have saved, and wait to be ended."""
+        if terminated_rank is not None:
+            self.fail(f"rank {terminated_rank} was sent SIGTERM. The run has saved.", Blame.CAUSE)
+        self._within(0 if self.requested else _SECONDS_FOR_OTHER_ERRORS)
+
+    def finish(self) -> None:
+        self._finished = True
+        self._within(_SECONDS_TO_EXIT)
+
+    def exited(self, why_if_early: str) -> None:
+        self.fail(why_if_early, Blame.SYMPTOM)
+        self._within(0)
+
+    def is_over(self) -> bool:
+        now = self._over_at = time.monotonic()
+        if self.signals.insisted or now >= self._deadline:
+            return True
+        if not self.requested or self.training == "saving":  # a save under way may finish
+            return False
+        return self.training == "saved" or now - self.signals.first_at > _SECONDS_TO_REACH_A_SAVE
+
+    def out_of_time(self) -> bool:
+        """Tell whether to stop waiting for W&B."""
+        now = time.monotonic()
+        late = now - self.signals.first_at > _SECONDS_TO_STOP
+        return (self.signals.insisted or late) and now - self._over_at > 1
+
+    def verdict(self, opened: bool) -> Verdict:
+        nearest = min(self._failures, key=lambda failure: failure.blame, default=None)
+        error = nearest.error if nearest else None
+        refused = isinstance(error, Refusal)
+        if self._finished and error is None:
+            return Verdict("finished", 0)
+        if self.signals.first:
+            return Verdict("interrupted", 128 + self.signals.first, error if refused else None)
+        if error is None:  # the stop was asked of another node's supervisor
+            return Verdict("interrupted", 128 + signal.SIGTERM)
+        return Verdict("failed", 2 if refused and not opened else 1, error)

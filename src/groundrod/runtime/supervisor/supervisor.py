@@ -1,0 +1,201 @@
+"""The process that owns a run: its folder, console, W&B run, signals and exit code.
+
+Lightning kills rank 0 when another rank dies, so no rank can be trusted with these. Under torchrun
+or srun each rank has a supervisor, and only rank 0's records anything.
+"""
+
+import os
+import queue
+import sys
+from contextlib import suppress
+
+from ..config.config import Config
+from ..errors import Refusal
+from ..planning.cluster import find_cluster
+from ..project import command_line, short_path
+from ..protocol import messages
+from ..protocol.channel import Delivery, Server
+from ..protocol.messages import Blame
+from ..protocol.outcome import Outcome
+from . import reaper
+from .console import Console, format_metrics
+from .job import Exited, Job, Printed
+from .recorder import Recorder
+from .select_run import select_run
+from .shutdown import Shutdown
+from .watchdog import Watchdog
+
+Event = Delivery | Printed | Exited
+
+
+class Supervisor:
+    def __init__(self, config: Config, checkpoint: str | None = None) -> None:
+        self._config = config
+        self._cluster = find_cluster()
+        self._rank = self._cluster.rank if self._cluster else 0
+        self._selection = select_run(config, self._cluster, checkpoint)
+        self._inbox: queue.Queue[Event] = queue.Queue()
+        self._console = Console()
+        self._watchdog = Watchdog(config.run.stall_timeout)
+        self._shutdown = Shutdown()
+        self._recorder: Recorder | None = None
+        self._opened: messages.Opened | None = None
+
+    def run(self) -> int:
+        """Start the job, serve it until the run is over, and return the exit code."""
+        with self._shutdown.signals.caught(), reaper.watching("RUN") as mark:
+            os.environ.update(mark)  # for W&B's service too
+            on_cpu = self._config.trainer.get("accelerator") == "cpu"
+            job = Job(Server(self._inbox.put).token, self._inbox.put, self._cluster, on_cpu)
+            self._watchdog.hear(messages.Beat(self._rank, job.pid, began=0))
+            try:
+                self._connect_to_wandb()
+                self._serve()
+            except Refusal as refusal:
+                self._shutdown.fail(refusal, Blame.REFUSAL)
+            except OSError as error:
+                self._shutdown.fail(f"can't record the run: {error}", Blame.CAUSE)
+            finally:
+                job.kill()
+            self._keep_last_words()
+            return self._conclude()
+
+    def _connect_to_wandb(self) -> None:
+        from .wandb_run import WandbRun  # imports wandb while the job imports torch
+
+        settings = self._config.wandb
+        if self._rank > 0:
+            settings = settings.model_copy(update={"mode": "disabled"})
+        self._wandb = WandbRun(settings)
+        self._wandb.connect()
+        self._console.secrets.append(self._wandb.api_key)
+
+    def _serve(self) -> None:
+        while not self._shutdown.is_over():
+            with suppress(queue.Empty):
+                self._handle(self._inbox.get(timeout=0.1))
+            if not self._shutdown.failed and (problem := self._watchdog.check()):
+                self._shutdown.fail(problem, Blame.SYMPTOM)
+
+    def _keep_last_words(self) -> None:
+        """Keep the metrics and the output that were on their way when the job was ended."""
+        while not self._inbox.empty():
+            event = self._inbox.get()
+            shown = isinstance(event, Printed) and not self._shutdown.requested
+            message = event.message if isinstance(event, Delivery) else None
+            if shown or isinstance(message, messages.MetricsLogged):
+                with suppress(OSError):
+                    self._handle(event)
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case Printed(text, stream):
+                self._console.write(text, stream)
+            case Exited(status):
+                early = f"the run ended early, with status {status}."
+                self._shutdown.exited(self._watchdog.death() or early)
+            case Delivery(messages.Notice() as notice):
+                self._note(notice)
+            case Delivery():
+                self._answer(event)
+
+    def _note(self, notice: messages.Notice) -> None:
+        match notice:
+            case messages.Joined(folder):
+                self._watchdog.alive_file = folder / ".alive"
+            case messages.TaskDescribed():
+                self._recording.describe_task(notice)
+            case messages.TrainingStarted():
+                self._recording.write_settings()
+            case messages.EpochProgress():
+                self._console.show(notice)
+            case messages.MetricsLogged(step, metrics):
+                self._recording.log(step, metrics)
+            case messages.Unsaved(rank, unsaved):
+                if rank == self._rank:
+                    self._shutdown.training = "unsaved" if unsaved else "saved"
+            case messages.Halted(rank, terminated):
+                self._shutdown.halt(rank if terminated else None)
+            case messages.TestStarted():
+                self._recording.testing = True
+            case messages.Review():
+                self._recording.review = notice
+            case _:
+                raise NotImplementedError(notice)
+
+    def _answer(self, delivery: Delivery) -> None:
+        match question := delivery.message:
+            case messages.GetAssignment():
+                assignment = messages.Assignment(self._config, self._selection.checkpoint)
+                delivery.answer(question, assignment)
+            case messages.OpenRun():
+                self._opened = self._opened or self._open(question)  # each ddp rank asks
+                delivery.answer(question, self._opened)
+            case messages.Beat():
+                self._watchdog.hear(question)
+                stalled = self._watchdog.stalled_at is not None
+                delivery.answer(question, messages.Orders(self._shutdown.requested, stalled))
+            case messages.Saving(rank, step):
+                if rank == self._rank:
+                    self._shutdown.training = "saving"
+                delivery.answer(question, self._recording.secure(step) if rank == 0 else 0)
+            case messages.TrainingEnded(step):
+                self._recording.reach(step)
+                delivery.answer(question, None)
+            case messages.Failed(error, blame):
+                self._shutdown.fail(error, blame)
+                delivery.answer(question, None)
+            case messages.Finished():
+                self._shutdown.finish()
+                delivery.answer(question, None)
+            case _:
+                raise NotImplementedError(question)
+
+    @property
+    def _recording(self) -> Recorder:
+        """The recorder, for the messages that only rank 0 of an open run sends."""
+        assert self._recorder
+        return self._recorder
+
+    def _open(self, request: messages.OpenRun) -> messages.Opened:
+        launcher = (self._cluster and self._cluster.owner) or None
+        self._recorder = Recorder(self._selection, request, self._wandb, launcher)
+        folder, start = self._recorder.folder, self._selection.checkpoint
+        resumed = self._selection.resumed is not None
+        since = f", resumed from {start.name if start else 'the start'}" if resumed else ""
+        self._console.keep_in(folder.log)
+        self._console.say(request.plan.describe())
+        self._console.say(f"run: {short_path(folder.path)}{since}\n{self._recorder.wandb_line}")
+        return messages.Opened(folder.path, resumed, start, *self._wandb.for_ranks())
+
+    def _conclude(self) -> int:
+        console, recorder = self._console, self._recorder
+        verdict = self._shutdown.verdict(opened=recorder is not None)
+        code, error = verdict.exit_code, verdict.error and console.masked(verdict.error)
+        console.best_effort = True
+        if error:
+            console.say(f"error: {error}", sys.stderr)
+        with suppress(OSError):  # a full disk must not keep the run's end from being recorded
+            Outcome(recorder.folder.path if recorder else None, error).send()
+        if recorder is None:
+            self._wandb.finish(code, None, self._shutdown.out_of_time)
+            return code
+
+        folder = recorder.folder
+        try:
+            recorder.close(verdict.status, str(error) if error else None)
+        except OSError as failure:
+            console.say(f"error: can't record the run's end: {failure}", sys.stderr)
+            code = code or 1
+        line, done = self._wandb.finish(
+            code, folder.chosen_checkpoint(), self._shutdown.out_of_time
+        )
+        if line:
+            console.say(line)
+        console.say(f"{verdict.status}: {format_metrics(recorder.result())}".rstrip(": "))
+        if verdict.status == "interrupted" or (code and folder.last_checkpoint.exists()):
+            console.say(f"to continue: {command_line('resume', short_path(folder.path))}")
+        console.say(f"run: {short_path(folder.path)}")
+        if not done:
+            os._exit(code)  # W&B would wait for its server again at exit
+        return code

@@ -1,0 +1,161 @@
+"""The run's one W&B run. It lives in the supervisor, so it is finished however the ranks end."""
+
+import logging
+import os
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import wandb
+
+from ..config.settings import WandbSettings
+from ..errors import Refusal
+from ..project import python_module, shell_line, short_path
+from .wandb_login import why_not_online
+
+INIT_SECONDS = 15
+FINISH_SECONDS = 20  # for the metrics; a checkpoint's upload gets more
+_STEP = "trainer/global_step"
+
+
+class WandbRun:
+    def __init__(self, settings: WandbSettings) -> None:
+        self._settings = settings
+        self._run: wandb.Run | None = None
+        self._why_offline: str | None = None
+        self._mode = "offline" if settings.mode == "dryrun" else settings.mode
+        self._lost = False
+        self._step = 0
+        self.api_key: str | None = None
+        self.run_id: str | None = None
+
+    def connect(self) -> None:
+        """Decide between online and offline."""
+        if self._mode == "disabled":
+            return
+        os.environ.pop("WANDB_MODE", None)  # already merged into the settings
+        os.environ.setdefault("WANDB_SILENT", "true")
+        # Once W&B's service has gone, each printed line would bring a warning.
+        logging.getLogger("asyncio").setLevel(logging.ERROR)
+        session = wandb.setup().settings
+        if self._mode == "auto" and session.mode != "online":  # after `wandb offline`
+            self._mode = "disabled" if session.mode == "disabled" else "offline"
+        if self._mode in ("auto", "online") and (obstacle := why_not_online()):
+            self._fall_back(obstacle)
+        self.api_key = session.api_key
+
+    def _fall_back(self, reason: str) -> None:
+        if self._mode == "online":
+            raise Refusal(f"wandb.mode is online, but {reason}.", "wandb.mode=auto")
+        self._mode, self._why_offline = "offline", reason
+
+    def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
+        """Start the run, or continue the one with this id. Return a line for the screen."""
+        self.run_id = run_id
+        if self._mode == "disabled":
+            return "wandb: disabled"
+        if self._mode != "offline":
+            try:
+                self._run = self._init(folder, config, "online")
+                return f"wandb: {self._run.url}"
+            except wandb.Error as error:
+                self._fall_back(f"W&B did not start the run ({error})")
+        self._run = self._init(folder, config, "offline")
+        return "wandb: offline" + (f", because {self._why_offline}" if self._why_offline else "")
+
+    def _init(self, folder: Path, config: dict[str, Any], mode: Any) -> wandb.Run:
+        settings = self._settings
+        tags = settings.tags
+        if isinstance(tags, str):
+            tags = [tag.strip() for tag in tags.split(",") if tag.strip()]
+        run = wandb.init(
+            mode=mode,
+            id=self.run_id,
+            resume="allow" if self.run_id and mode == "online" else None,
+            allow_val_change=True,
+            dir=folder,
+            project=settings.project,
+            entity=settings.entity or None,
+            name=settings.name or folder.name,
+            group=settings.group or None,
+            tags=tags,
+            config=config,
+            settings=wandb.Settings(
+                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", INIT_SECONDS)),
+                finish_timeout=_finish_seconds() * (15 if settings.log_model else 1),
+                finish_timeout_raises=True,
+                symlink=False,
+            ),
+        )
+        self.run_id = run.id
+        run.define_metric(_STEP)
+        run.define_metric("*", step_metric=_STEP, step_sync=True)
+        return run
+
+    def for_ranks(self) -> tuple[bytes | None, dict[str, str]]:
+        """Return the pickled run and the variables with which a rank can log images to it."""
+        if self._run is None:
+            return None, {"WANDB_MODE": "disabled"}
+        environment = {name: os.environ[name] for name in ("WANDB_SERVICE", "WANDB_SILENT")}
+        return pickle.dumps(self._run), environment | {"WANDB_DIR": self._run.settings.root_dir}
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        if self._run and not self._lost:
+            with self._surviving():
+                self._run.log({**metrics, _STEP: step})
+
+    @property
+    def step(self) -> int:
+        if self._run and not self._lost:
+            with self._surviving():
+                self._step = self._run.step
+        return self._step
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """Go on without W&B's service, which ends if a scheduler sends SIGTERM to everything."""
+        try:
+            yield
+        except Exception:  # which kind depends on where the connection broke
+            self._lost = True
+
+    def skip_to(self, step: int) -> None:
+        """Move W&B's step on. Offline, it would count a resumed run's steps from 0 again."""
+        if self._run and step > self.step:
+            self._run.log({}, step=step)
+
+    def finish(
+        self, exit_code: int, checkpoint: Path | None, out_of_time: Callable[[], bool]
+    ) -> tuple[str | None, bool]:
+        """Close the run. Return a line for the screen, and whether W&B is done with it."""
+        if (run := self._run) is None:
+            wandb.teardown()
+            return None, True
+        sync = shell_line([*python_module("wandb"), "sync", short_path(run.settings.sync_dir)])
+        lines = [f"wandb: the upload did not finish. To complete it: {sync}"]
+        if self._lost:
+            return f"wandb: its service ended early. To upload what it has: {sync}", False
+        success = f"wandb: to upload this run: {sync}" if run.offline else f"wandb: {run.url}"
+
+        def close() -> None:
+            with self._surviving():
+                if checkpoint and self._settings.log_model and exit_code < 128:
+                    artifact = wandb.Artifact(f"model-{run.id}", type="model")
+                    artifact.add_file(str(checkpoint), name="model.ckpt", policy="immutable")
+                    run.log_artifact(artifact, aliases=[checkpoint.stem])
+                run.finish(exit_code)
+                wandb.teardown()
+                lines.append(success)
+
+        thread = threading.Thread(target=close, daemon=True)
+        thread.start()
+        while thread.is_alive() and not out_of_time():
+            thread.join(0.05)
+        return lines[-1], lines[-1] == success
+
+
+def _finish_seconds() -> float:
+    return float(os.environ.get("WANDB_FINISH_TIMEOUT", FINISH_SECONDS))

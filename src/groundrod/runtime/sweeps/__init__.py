@@ -1,1 +1,0 @@
-"""Run a W&B sweep file on this machine, with no account."""

@@ -1,0 +1,81 @@
+"""Give each process its planned threads, start method and environment."""
+
+import multiprocessing
+import os
+import sys
+from contextlib import suppress
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import FSDPStrategy
+from torch.nn.parallel import DistributedDataParallel
+
+from ..compat.loaders import keep_refusals_whole
+from ..compat.modules import compile_training_step
+from ..compat.noise import quieten
+from ..compat.strategies import make_weights_contiguous_in_setup, on_each_loader
+from ..config.settings import CompileMode
+from ..loaders.workers import prepare_workers
+from ..planning.plan import Plan
+from ..project import RUNTIME
+
+
+def prepare_process(plan: Plan) -> None:
+    """Put the plan into effect in this process, before the model is built."""
+    plan.export()
+    quieten()
+    keep_refusals_whole()
+    # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
+    torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
+    if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
+        # Under this policy a thread that wakes doesn't displace a running one. With every CPU busy,
+        # that makes gloo's collectives, and so a small model's DDP step, markedly faster.
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+class RankSetup(Callback):
+    """Does the set-up that must happen in each rank, once Lightning has started it."""
+
+    def __init__(self, plan: Plan, compile_mode: CompileMode | bool) -> None:
+        self._plan = plan
+        self._compile_mode = compile_mode
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        quieten()  # the first of our code to run in a spawned rank
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        torch.set_num_threads(self._plan.threads)
+        multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
+        if self._plan.worker_start_method == "forkserver":
+            preloaded = [f"{RUNTIME}.loaders.forkserver", f"{RUNTIME}.training.run"]
+            multiprocessing.set_forkserver_preload(preloaded)
+        on_each_loader(trainer.strategy, prepare_workers)
+        if isinstance(trainer.strategy, FSDPStrategy) and trainer.world_size == 1:
+            make_weights_contiguous_in_setup(trainer.strategy)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        wrapper = trainer.strategy.model
+        many_cpus = trainer.world_size > 2 and self._plan.accelerator == "cpu"
+        if many_cpus and isinstance(wrapper, DistributedDataParallel):
+            wrapper.register_comm_hook(None, _average_in_double)
+        if mode := self._compile_mode:
+            compile_training_step(pl_module, mode if isinstance(mode, str) else None)
+
+
+def _average_in_double(
+    state: object, bucket: torch.distributed.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    """Average gradients in double precision, so that a resumed run's first step is like any other.
+
+    DDP regroups gradients after its first step, which changes the order of a sum of three or more.
+    """
+    dtype, ranks = bucket.buffer().dtype, torch.distributed.get_world_size()
+    wide = bucket.buffer().to(torch.promote_types(dtype, torch.float64))
+    summed = torch.distributed.all_reduce(wide, async_op=True).get_future()
+    average: torch.futures.Future[torch.Tensor] = summed.then(
+        lambda done: (done.value()[0] / ranks).to(dtype)
+    )
+    return average

@@ -1,0 +1,128 @@
+"""The story of a run, from its config to its test.
+
+This is the job, a process below the supervisor. Under `ddp`, Lightning starts it again for each
+further rank, and torchrun and srun start a supervisor and a job for every rank.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..checkpointing.files import read_checkpoint
+from ..checkpointing.resume import check_resumable
+from ..checkpointing.weights import require_fit
+from ..config.config import Config
+from ..errors import Refusal
+from ..planning.plan import SHARDED, Plan
+from ..planning.request import Request
+from ..protocol.channel import ask, tell
+from ..protocol.messages import Finished, GetAssignment, Joined, Opened, OpenRun, TrainingStarted
+from ..safeguards import heartbeat
+from ..storage.run_folder import RunFolder
+from .planner import check_and_plan, request_of
+from .process_setup import prepare_process
+from .rendezvous import join, translate_srun
+from .seeding import seed_construction
+from .supervised_trainer import send_failure
+from .targets import check_targets
+from .task import Task
+from .trainer_factory import TrainerFactory
+
+# Tries the link between a plan's GPUs, and returns the plan with a backend that works.
+LinkCheck = Callable[[Plan, Request], Plan]
+
+
+def run_job(check_link: LinkCheck) -> int:
+    """Do the run that the supervisor assigns, and return this process's exit code."""
+    heartbeat.current().begin()
+    try:
+        assignment = ask(GetAssignment())
+        train(assignment.config, assignment.checkpoint, check_link)
+    except Exception as error:
+        send_failure(error, "the run")
+        return 1
+    return 0
+
+
+def train(config: Config, checkpoint: Path | None, check_link: LinkCheck) -> None:
+    # 1. Plan. A further rank follows the first one's plan.
+    if plan := Plan.current():
+        check_targets(config)
+    else:
+        plan = check_link(check_and_plan(config), request_of(config))
+    if plan.start_method == "srun":
+        translate_srun()
+    prepare_process(plan)
+
+    # 2. Build the user's module and data.
+    seed_construction(config.run.seed)
+    task = Task.build(config)
+    if plan.start_method == "fork" and torch.cuda.is_initialized():  # by one of their constructors
+        plan = check_and_plan(config)
+        plan.export()
+    trainers = TrainerFactory(config, plan)
+
+    # 3. Refuse whatever can be refused while that still leaves nothing behind.
+    task.require_trainable(config.origins.label("model"))
+    trainers.check(task)
+    rows = check_resumable(checkpoint, task.model, config) if checkpoint else 0
+    initial_weights = None if checkpoint else _find_initial_weights(config, task)
+
+    # 4. Have the supervisor make the folder and start the W&B run.
+    opened = _open(OpenRun(config, plan, rows))
+
+    # 5. Train. Lightning starts the other ranks here, unless a launcher has.
+    trainer = trainers.for_training(opened, initial_weights)
+    if plan.start_method == "fork" and trainer.loggers:
+        import wandb  # noqa: F401  # once here, rather than in rank 0 and again for the test
+    trainer.fit(task.model, datamodule=task.data, ckpt_path=opened.checkpoint, weights_only=True)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        trainer.strategy.barrier()
+        torch.distributed.destroy_process_group()
+
+    # 6. Test on one process, so that every sample counts exactly once, whatever the loader.
+    if trainer.is_global_zero:
+        tell(TrainingStarted())  # in case there was nothing left to train
+        if plan.strategy.startswith(SHARDED):  # this process holds only a shard
+            task = Task(Task.build(config).model, task.data)
+        _test(task, trainers, opened)
+    if trainer.is_global_zero or plan.external:
+        ask(Finished())
+
+
+def _find_initial_weights(config: Config, task: Task) -> Path | None:
+    if (name := config.run.init_from) is None:
+        return None
+    path: Path | None = Path(name).expanduser()
+    if not (path and path.is_file()) and (path := RunFolder.find(name).chosen_checkpoint()) is None:
+        raise Refusal(f"{config.origins.label('run.init_from')}: {name} has no checkpoint.")
+    require_fit(task.model, read_checkpoint(path), path)
+    return path
+
+
+def _open(request: OpenRun) -> Opened:
+    """Open the run. Under a launcher only rank 0 does, and passes it on as the ranks meet."""
+    opened = None
+    if not request.plan.external or heartbeat.current().rank == 0:
+        opened = ask(request)
+        os.environ.update(opened.environment)
+    if request.plan.external:
+        opened = join(request.plan, opened)
+        tell(Joined(opened.folder))
+    assert opened
+    return opened
+
+
+def _test(task: Task, trainers: TrainerFactory, opened: Opened) -> None:
+    """Test the chosen checkpoint. A classifier without a test is validated, for the report."""
+    folder = RunFolder(opened.folder)
+    # A checkpoint that this launch wrote can be trusted, whatever it holds.
+    options: dict[str, Any] = {"weights_only": opened.resumed, "verbose": False}
+    options |= {"datamodule": task.data, "ckpt_path": folder.chosen_checkpoint()}
+    if task.has_stage("test") and trainers.for_testing(opened).test(task.model, **options):
+        return
+    if task.has_stage("validation") and task.class_names() is not None:
+        trainers.for_review(folder).validate(task.model, **options)

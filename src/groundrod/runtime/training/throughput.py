@@ -1,0 +1,48 @@
+"""Log perf/samples_per_s."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+
+class Throughput(Callback):
+    """All ranks' samples over the epoch's wall time: with loading and logging, not validation."""
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._started = self._paused = time.perf_counter()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._samples, self._started = 0, time.perf_counter()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._samples += _size(batch)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._paused = time.perf_counter()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._started += time.perf_counter() - self._paused
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        seconds = time.perf_counter() - self._started
+        own = torch.tensor([self._samples, seconds], device=trainer.strategy.root_device)
+        samples = trainer.strategy.reduce(own[:1], reduce_op="sum")
+        rate = samples / trainer.strategy.reduce(own[1:], reduce_op="max")
+        pl_module.log("perf/samples_per_s", rate, sync_dist=True, batch_size=1)
+
+
+def _size(batch: Any) -> int:
+    """Return the length of the batch's first array."""
+    while isinstance(batch, Mapping | list | tuple) and batch:
+        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
+        if isinstance(first, str):
+            return 1 if isinstance(batch, Mapping) else len(batch)
+        batch = first
+    shape = getattr(batch, "shape", ())
+    return int(shape[0]) if shape else 1

@@ -1,0 +1,171 @@
+"""Turn a config and its plan into Trainers."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar, WeightAveraging
+from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import Strategy, StrategyRegistry
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from ..checkpointing.best import BestCheckpoint
+from ..checkpointing.files import AtomicCheckpointIO
+from ..checkpointing.periodic import PeriodicCheckpoint
+from ..checkpointing.resume import Resumer
+from ..checkpointing.weights import InitialWeights
+from ..config.config import Config
+from ..hogwild.strategy import HogwildStrategy
+from ..planning.plan import Plan
+from ..processes import COLLECTIVE_TIMEOUT
+from ..protocol.messages import Opened
+from ..safeguards import boundary
+from ..safeguards.finite import FiniteCheck
+from ..safeguards.heartbeat import Phases
+from ..storage.run_folder import RunFolder
+from .logger import RunLogger
+from .milestones import Milestones
+from .process_setup import RankSetup
+from .progress import Progress
+from .review import Reviewer
+from .seeding import RankSeeds
+from .supervised_trainer import SupervisedTrainer
+from .targets import instantiate, rejected, trainer_arguments
+from .task import Task
+from .throughput import Throughput
+
+
+class TrainerFactory:
+    """Builds the user's callbacks, loggers and plugins once, and gives them to each Trainer."""
+
+    def __init__(self, config: Config, plan: Plan) -> None:
+        self._config = config
+        self._plan = plan
+        self._given = trainer_arguments(config)
+        self._named = instantiate(config, "callbacks", config.callbacks)
+        self._callbacks = _listed(self._given.get("callbacks")) + _listed([*self._named.values()])
+
+    def check(self, task: Task) -> None:
+        """Refuse what can't be sent to the ranks, and arguments that the Trainer rejects."""
+        if self._plan.start_method in ("spawn", "fork"):
+            sent = vars(task) | {"callbacks": self._named, "trainer": self._given}
+            boundary.check(sent, self._plan.start_method, "another rank")
+        arguments = self._arguments(parallel=True)
+        arguments["logger"] = False
+        try:
+            Trainer(**arguments)
+        except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
+            raise rejected(self._config, "trainer", self._given, error) from None
+
+    def for_training(self, opened: Opened, initial_weights: Path | None) -> Trainer:
+        arguments = self._recorded(self._arguments(parallel=True), opened)
+        callbacks, run = arguments["callbacks"], self._config.run
+        folder, resumer = RunFolder(opened.folder), Resumer(self._config)
+        callbacks += [FiniteCheck(), resumer]
+        if initial_weights and not opened.checkpoint:
+            callbacks.insert(0, InitialWeights(initial_weights))
+        if not arguments.get("barebones"):
+            callbacks.append(Throughput())
+            if arguments.get("enable_checkpointing") is not False:
+                if run.monitor:
+                    callbacks.append(BestCheckpoint(folder, run.monitor, run.mode))
+                last = PeriodicCheckpoint(folder.last_checkpoint, run.checkpoint_every, resumer)
+                callbacks.append(last)
+        return SupervisedTrainer(**arguments)
+
+    def for_testing(self, opened: Opened) -> Trainer:
+        arguments = self._recorded(self._arguments(parallel=False), opened)
+        arguments["callbacks"].append(Reviewer())
+        return SupervisedTrainer(**arguments)
+
+    def for_review(self, folder: RunFolder) -> Trainer:
+        """Make a Trainer that logs nothing, and only gathers mistakes for the report."""
+        arguments = self._unrecorded(folder)
+        arguments["callbacks"] += [Phases(), Reviewer()]
+        return SupervisedTrainer(**arguments)
+
+    def for_evaluation(self, folder: RunFolder) -> Trainer:
+        """Make a Trainer for `eval`, which has no supervisor."""
+        return Trainer(**self._unrecorded(folder))
+
+    def _set_up(self) -> list[Callback]:
+        run = self._config.run
+        return [RankSetup(self._plan, run.compile), RankSeeds(run.seed)]
+
+    def _unrecorded(self, folder: RunFolder) -> dict[str, Any]:
+        arguments = self._arguments(parallel=False)
+        callbacks = [each for each in arguments["callbacks"] if not isinstance(each, ProgressBar)]
+        return arguments | {
+            "callbacks": [*self._set_up(), *callbacks],
+            "logger": False,
+            "enable_progress_bar": False,
+            "default_root_dir": folder.path,
+        }
+
+    def _arguments(self, parallel: bool) -> dict[str, Any]:
+        plan = self._plan
+        plugins = _listed(self._given.get("plugins"))
+        # With its own environment, Lightning doesn't hand the launch to a SLURM job around us.
+        cluster = (
+            TorchElasticEnvironment() if parallel and plan.external else LightningEnvironment()
+        )
+        ours = {ClusterEnvironment: cluster, CheckpointIO: AtomicCheckpointIO()}
+        for kind, plugin in ours.items():
+            if not any(isinstance(given, kind) for given in plugins):
+                plugins.append(plugin)
+        accelerator, devices = plan.accelerator, plan.gpu_ids or plan.devices
+        callbacks = list(self._callbacks)
+        if not parallel:
+            # It would replace the checkpoint's averaged weights by the raw ones.
+            callbacks = [each for each in callbacks if not isinstance(each, WeightAveraging)]
+            devices = plan.gpu_ids[:1] if plan.gpu_ids else 1
+        elif plan.strategy == "hogwild":  # CPU processes, which place their own replicas
+            accelerator, devices = "cpu", plan.devices
+        return self._given | {
+            "accelerator": accelerator,
+            "devices": devices,
+            "num_nodes": plan.num_nodes if parallel else 1,
+            "strategy": self._strategy() if parallel else "auto",
+            "plugins": plugins,
+            "callbacks": callbacks,
+        }
+
+    def _strategy(self) -> Strategy | str:
+        if self._plan.start_method is None:
+            return "auto"
+        if self._plan.strategy == "hogwild":
+            return HogwildStrategy(
+                [f"{self._plan.accelerator}:{i}" for i in self._plan.gpu_ids or []]
+                or self._plan.replica_device,
+                self._config.hogwild.optimizer_state,
+                "fork" if self._plan.start_method == "fork" else "spawn",
+            )
+        entry = StrategyRegistry[self._plan.strategy]
+        options = entry["init_params"] | {
+            "process_group_backend": self._plan.backend,
+            "timeout": COLLECTIVE_TIMEOUT,
+        }
+        strategy: Strategy = entry["strategy"](**options)
+        return strategy
+
+    def _recorded(self, arguments: dict[str, Any], opened: Opened) -> dict[str, Any]:
+        """Add what ties a Trainer to the supervisor."""
+        callbacks: list[Callback] = arguments["callbacks"]
+        callbacks[:0] = [*self._set_up(), Phases(), Milestones()]
+        arguments["default_root_dir"] = arguments.get("default_root_dir") or opened.folder
+        if arguments.get("barebones"):
+            return arguments
+        if arguments.get("enable_model_summary") is None:
+            arguments["enable_model_summary"] = False
+        own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if arguments.get("enable_progress_bar") is not False and not own_bar:
+            callbacks.append(Progress())
+        if arguments.get("logger") is not False:
+            arguments["logger"] = [RunLogger(opened), *_listed(arguments.get("logger"))]
+        return arguments
+
+
+def _listed(value: Any) -> list[Any]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if not isinstance(item, bool | None)]

@@ -1,0 +1,74 @@
+import enum
+import errno
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from groundrod.runtime import Refusal
+from groundrod.runtime.checkpointing.files import AtomicCheckpointIO
+from groundrod.runtime.checkpointing.weights import match_keys
+
+import fragile
+from warm import checkpoint, command, linux, summary
+
+LAST = Path("checkpoints/last.ckpt")
+
+
+def save(**content):
+    AtomicCheckpointIO().save_checkpoint({"state_dict": {}} | content, LAST.absolute())
+
+
+def test_any_hyperparameters_load_as_data():
+    kept = {
+        "path": Path("a"),
+        "nested": Namespace(rate=np.float32(0.5), sizes=np.arange(2)),
+        "config": OmegaConf.create({"list": [1, None]}),
+        "choice": enum.Enum("Choice", {"A": "a"}).A,
+    }
+    dropped = {"layer": torch.nn.ReLU(), "function": lambda: 0, "kind": torch.optim.SGD}
+    save(hyper_parameters=kept | dropped, hparams_type=Namespace, groups=[{"lr": np.float64(2)}])
+    assert torch.load(LAST, weights_only=True) == {
+        "state_dict": {},
+        "groups": [{"lr": 2.0}],
+        "hyper_parameters": {
+            "path": "a",
+            "nested": {"rate": 0.5, "sizes": [0, 1]},
+            "config": {"list": [1, None]},
+            "choice": "a",
+        },
+    }
+
+
+def test_full_disk_is_loud_and_leaves_the_previous_checkpoint(monkeypatch):
+    def fill_up(content, file):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(step=1)
+    save(step=2)
+    monkeypatch.setattr(torch, "save", fill_up)
+    with pytest.raises(Refusal, match=r"last\.ckpt.*No space left"):
+        save(step=3)
+    found = {path.name: torch.load(path)["step"] for path in LAST.parent.iterdir()}
+    assert found == {"last.ckpt": 2, "previous.ckpt": 1}
+
+
+def test_weights_load_whether_or_not_a_part_was_compiled():
+    plain = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    compiled = torch.nn.Sequential(torch.compile(torch.nn.Linear(2, 2)))
+    for source, target in ((plain, compiled), (compiled, plain)):
+        torch.nn.init.normal_(source[0].weight)
+        target.register_load_state_dict_pre_hook(match_keys)
+        target.load_state_dict(source.state_dict())
+        assert torch.equal(source[0].weight, target[0].weight)
+
+
+@linux
+def test_precision_passes_through():
+    command("train", fragile.config(), "run.dir=run", "trainer.precision=bf16-mixed")
+    assert summary("run")["metrics"]["test/loss"] < 1
+    assert checkpoint("run")["state_dict"]["net.0.weight"].dtype == torch.float32
