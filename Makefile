@@ -62,11 +62,13 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m ruff check .
 	$(INTERPRETER) -m ruff format --check .
 	$(INTERPRETER) -m mypy
-	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache  # only: template
+	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache --no-logo  # only: template
 
-.PHONY: bench faults test-cuda test-windows  # only: template
+.PHONY: bench bench-patches faults test-cuda test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
+bench-patches: $(call needs,base)  # only: template
+	@$(INTERPRETER) benchmarks/patches.py  # only: template
 faults: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
 test-cuda: $(call needs,dev)  # only: template

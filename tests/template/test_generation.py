@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -13,46 +12,9 @@ import pytest
 
 from groundrod.runtime.config.yaml_reader import read_file
 
-ROOT = Path(__file__).parents[2]
+from generating import ROOT, commit, contents, copy_template, generate, python, run
+
 AWKWARD = 'Zoë "Z" O\'Neil \\new """ 数 🙂 groundrod \\'
-
-
-def run(*command, check=True, **options):
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, encoding="utf-8", timeout=240, **options)
-    assert not check or result.returncode == 0, result.stdout + result.stderr
-    return result
-
-
-def python(*arguments, **options):
-    return run(sys.executable, "-m", *arguments, **options)
-
-
-def generate(*arguments, source=ROOT, prompts=None, check=True):
-    folders = {name: str(Path(name).absolute()) for name in ("cookiecutters_dir", "replay_dir")}
-    Path("cookiecutter.yaml").write_text(json.dumps(folders))
-    flags = ["--config-file=cookiecutter.yaml", "-o", "out"] + ([] if prompts else ["--no-input"])
-    return python("cookiecutter", *flags, source, *arguments, input=prompts, check=check)
-
-
-def contents(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def commit(folder):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Change"]):
-        run("git", *command, cwd=folder)
-
-
-def copy_template():
-    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "data", "dist")
-    for entry in ROOT.iterdir():
-        if entry.name != "runs" and not ignored(ROOT, [entry.name]):
-            Path("template").mkdir(exist_ok=True)
-            copy = shutil.copytree if entry.is_dir() else shutil.copy
-            copy(entry, Path("template", entry.name))
 
 
 def test_path_git_url_zip_and_prompts_give_the_same_project():
@@ -90,7 +52,7 @@ def test_project_holds_only_what_was_chosen_and_passes_ruff(examples, package, t
     found = {path.stem for path in project.glob("src/*/tasks/[a-z]*")}
     assert found == tasks | ({"pictures"} if "mnist" in tasks else set())
     for name, content in files.items():
-        for trace in (b"groundrod", b"cookiecutter", b"# only:", b"<!--"):
+        for trace in (b"groundrod", b"cookiecutter", b"# only:", b"# in a project", b"<!--"):
             assert trace not in name.encode().lower()
             assert trace not in content.lower() or name.endswith((".npz", ".png")), name
     for task in {"mnist", "image_folder", "a3c", "evolve", "starter"} - tasks:
@@ -104,6 +66,24 @@ def test_project_holds_only_what_was_chosen_and_passes_ruff(examples, package, t
             assert (page.parent / link).exists(), f"{page} links to {link}"
     python("ruff", "check", ".", cwd=project)
     python("ruff", "format", "--check", ".", cwd=project)
+    assert "runtime" not in python("ruff", "check", "--show-files", cwd=project).stdout
+
+    vendored = contents(project / "src" / package / "runtime")
+    assert json.loads(vendored.pop("manifest.json"))["checksums"].keys() == vendored.keys()
+    assert vendored == contents(ROOT / "src/groundrod/runtime")
+    own = [path for path in (project / "src" / package).iterdir() if path.is_file()]
+    assert sum(len(path.read_bytes().splitlines()) for path in own) < 40
+
+
+def test_runtime_is_vendored_for_git_and_left_out_of_mypy():
+    generate("examples=none")
+    commit(project := Path("out/my-project"))
+    paths = ["src/my_project/runtime/training/run.py", "src/my_project/tasks/starter.py"]
+    marks = run("git", "check-attr", "linguist-vendored", *paths, cwd=project).stdout
+    assert [line.split()[-1] for line in marks.splitlines()] == ["set", "unspecified"]
+    mypy = tomllib.loads((project / "pyproject.toml").read_text())["tool"]["mypy"]
+    assert [bool(re.search(*mypy["exclude"], path)) for path in paths] == [True, False]
+    assert {"module": ["my_project.runtime.*"], "ignore_errors": True} in mypy["overrides"]
 
 
 @pytest.mark.parametrize(
@@ -147,17 +127,24 @@ def test_skip_keeps_edits_and_overwrite_alone_does_not():
     assert contents("out/my-project") == original
 
 
-def test_wheel_of_a_project_without_examples_trains_from_another_folder():
-    generate("examples=none")
-    python("build", "--wheel", "--no-isolation", "out/my-project")
-    (wheel,) = Path("out/my-project/dist").iterdir()
-    shutil.unpack_archive(wheel, "installed", "zip")
-    shutil.rmtree("out")
-    python(
-        "my_project", "train", env=os.environ | {"PYTHONPATH": str(Path("installed").absolute())}
-    )
-    (summary,) = Path("runs").glob("*-starter/summary.json")
-    assert json.loads(summary.read_text())["metrics"]["test/acc"] > 0.95
+@pytest.mark.parametrize("source", ["wheel", "git URL"])
+def test_installed_project_trains_mnist_from_another_folder(source):
+    generate("examples=mnist")
+    commit(project := Path("out/my-project").absolute())
+    requirement = f"git+{project.as_uri()}"
+    if source == "wheel":
+        python("build", "--wheel", "--no-isolation", project)
+        (requirement,) = (project / "dist").iterdir()
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+    python("pip", "install", *offline, "--target", installed := Path("installed"), requirement)
+    project.rename("gone")
+    os.environ["PYTHONPATH"] = str(installed.absolute())
+    script = shutil.which("my_project", path=installed / "bin")
+    run(script, "train", "data.source=sample", "trainer.max_epochs=1", "trainer.devices=2")
+    (folder,) = Path("runs").glob("*-mnist")
+    assert json.loads((folder / "summary.json").read_text())["metrics"]["test/acc"] > 0.85
+    assert "Confusion matrix" in (folder / "report.html").read_text(encoding="utf-8")
+    assert "was installed" in run(script, "update", ROOT, check=False).stderr
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
@@ -173,27 +160,6 @@ def test_make_installs_once_and_not_at_all_into_the_users_python():
     second = dry_run("train", "STRATEGY=ddp", "DEVICES=2").stdout
     assert "install.py" not in second
     assert '-m my_project train "trainer.strategy=ddp" "trainer.devices=2"' in second
-
-
-def test_cruft_brings_a_runtime_fix_into_a_project_with_edited_tasks():
-    def append(path, line):
-        path.write_text(path.read_text(encoding="utf-8") + line, encoding="utf-8")
-
-    copy_template()
-    commit("template")
-    url = Path("template").absolute().as_uri()
-    python("cruft", "create", "--no-input", "--output-dir", "out", url)
-    project = Path("out/my-project")
-    append(project / "src/my_project/tasks/mnist/model.py", "# mine\n")
-    shutil.rmtree(project / "src/my_project/tasks/evolve")
-    commit(project)
-    expected = contents(project / "src")
-    append(Path("template/src/groundrod/runtime/errors.py"), "# groundrod's fix\n")
-    commit("template")
-    python("cruft", "update", "--skip-apply-ask", cwd=project)
-    expected["my_project/runtime/errors.py"] += b"# my_project's fix\n"
-    assert contents(project / "src") == expected
-    python("cruft", "check", cwd=project)
 
 
 @pytest.mark.skipif(not shutil.which("make") or os.name == "nt", reason="needs make and sh")

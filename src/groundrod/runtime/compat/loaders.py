@@ -32,6 +32,8 @@ class _RefusalWrapper(ExceptionWrapper):
         super().__init__(*args, **kwargs)  # type: ignore[no-untyped-call]
         error = sys.exception()
         self._refusal = portable(error) if isinstance(error, Refusal) else None
+        if self._refusal:
+            self.exc_type = Refusal  # the user's subclass may not be picklable
 
     def reraise(self) -> None:
         if self._refusal:

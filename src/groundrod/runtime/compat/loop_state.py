@@ -37,7 +37,7 @@ def batches_done(trainer: Trainer) -> tuple[int, bool]:
 def train_loaders(trainer: Trainer) -> list[Any]:
     """Return the training loaders as one flat list, however the user has nested them."""
     combined = trainer.fit_loop._combined_loader
-    return combined.flattened if combined else []
+    return [] if combined is None else combined.flattened
 
 
 def begin_at_epoch(trainer: Trainer, epoch: int) -> None:

@@ -29,7 +29,7 @@ _CHATTER = (
     "Loading `train_dataloader` to estimate",
     "Restoring states from",
     "Restored all states",
-    "Loaded model weights from",
+    "Loaded model weights",
     "`Trainer.fit` stopped: `max_",
 )
 

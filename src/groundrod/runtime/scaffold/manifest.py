@@ -1,7 +1,7 @@
 """The files of a vendored runtime, and the manifest that shows whether they were edited.
 
-The template's generator runs this file too, on whichever Python has cookiecutter. So it imports
-only the standard library, and not tomllib, which Python 3.10 lacks.
+The template's generator runs this file too, on a Python that may be older than the project's. So
+it imports only the standard library, and not tomllib, which Python 3.10 lacks.
 """
 
 import hashlib

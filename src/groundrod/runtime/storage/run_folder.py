@@ -59,7 +59,7 @@ class RunFolder:
             folder = cls(Path(name).expanduser().absolute())
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)
-                if folder._claim():
+                if folder.claim():
                     break
             except OSError as error:
                 problem = f"can't make the run folder {name}: {error.strerror}."
@@ -69,7 +69,7 @@ class RunFolder:
                 raise Refusal(problem, "a new or empty folder, or run.resume=auto to continue it")
         return folder
 
-    def _claim(self) -> bool:
+    def claim(self) -> bool:
         """Lock the folder, unless a new run would overwrite something in it."""
         paths = [self.summary, self.checkpoints]
         if not (self.path / ".lock").exists():  # else a launch was killed before its first summary

@@ -1,0 +1,46 @@
+import inspect
+from functools import partial
+
+from lightning.pytorch import Callback, loops
+
+from groundrod.runtime.compat.loop_events import LoopListener, listen
+
+import tiny
+
+
+class Diary(Callback, LoopListener):
+    def __init__(self):
+        self.entries = []
+        events = [name for name in vars(LoopListener) if not name.startswith("_")]
+        hooks = ["on_train_epoch_start", "on_train_batch_start", "on_train_epoch_end"]
+        for name in (*events, *hooks, "on_validation_start"):
+            setattr(self, name, partial(self.note, name))
+
+    def note(self, name, *arguments):
+        self.entries.append(name)
+
+
+def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
+    trainer = make_trainer(callbacks=[diary := Diary()], limit_train_batches=2)
+    listen(trainer, diary)
+    trainer.fit(tiny.Line(), tiny.Points())
+    assert diary.entries == [
+        *["before_fit_loop", "on_train_epoch_start", "before_epoch", "before_first_batch"],
+        *["before_batch", "on_train_batch_start", "after_batch"] * 2,
+        *["before_validation", "on_validation_start", "after_validation"],
+        *["after_last_batch", "on_train_epoch_end", "after_epoch"],
+    ]
+
+
+def test_the_replaced_classes_are_the_ones_that_a_trainer_uses(make_trainer):
+    fit = make_trainer().fit_loop
+    found = [type(loop) for loop in (fit, fit.epoch_loop, fit.epoch_loop.val_loop)]
+    assert found == [loops._FitLoop, loops._TrainingEpochLoop, loops._EvaluationLoop]
+
+
+def test_epoch_loop_has_no_collective_but_the_one_that_is_switched_off():
+    loop = loops._TrainingEpochLoop
+    rest = inspect.getsource(loop).replace(inspect.getsource(loop._broadcast_sigterm_tensor), "")
+    assert "self._broadcast_sigterm_tensor()" in inspect.getsource(loop.advance)
+    for collective in ("broadcast", "barrier", "all_reduce", "all_gather"):
+        assert f"distributed.{collective}" not in rest

@@ -1,0 +1,48 @@
+import ast
+import re
+import warnings
+from functools import cache
+from pathlib import Path
+
+import lightning
+import torch
+
+from groundrod.runtime.compat import noise
+
+# One is computed, and the other comes from torch's C++.
+NOT_IN_SOURCE = ("-" * 100, "The AccumulateGrad node's stream")
+
+
+@cache
+def upstream_texts():
+    """Each string in Lightning, and in torch's pytree, with its placeholders as `list`."""
+    files = [*Path(lightning.__file__).parent.rglob("*.py"), Path(torch.utils._pytree.__file__)]
+    texts = []
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
+        if isinstance(node, ast.JoinedStr):
+            parts = (p.value if isinstance(p, ast.Constant) else "list" for p in node.values)
+            texts.append("".join(parts))
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.append(node.value)
+    return texts
+
+
+def test_each_hidden_message_still_exists():
+    patterns = {each: each for each in noise._SETTLED}
+    patterns |= {each: re.escape(each) for each in noise._CHATTER}
+    gone = [
+        message
+        for message, pattern in patterns.items()
+        if message not in NOT_IN_SOURCE
+        and not any(map(re.compile(pattern).match, upstream_texts()))
+    ]
+    assert gone == []
+
+
+def test_other_warnings_still_show():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        noise.quieten()
+        warnings.warn("The 'train_dataloader' does not have many workers", stacklevel=1)
+        warnings.warn("Something else", stacklevel=1)
+    assert [str(each.message) for each in shown] == ["Something else"]
