@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,26 +21,10 @@ from groundrod.runtime.diagnostics.gpu_link import with_working_link
 from groundrod.runtime.supervisor import job, reaper
 from groundrod.runtime.training.run import run_job
 
+from forking import fork
 from harness import Run
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
-
-
-def fork(function, out, err):
-    if pid := os.fork():
-        return pid
-    code = 70
-    try:
-        os.setpgid(0, 0)
-        for name, source, number in (("stdout", out, 1), ("stderr", err, 2)):
-            os.dup2(source, number)
-            setattr(sys, name, open(number, "w", 1, "utf-8", closefd=False))  # noqa: SIM115
-        code = function()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        sys.stdout.flush()
-        os._exit(code)
 
 
 class ForkedJob:

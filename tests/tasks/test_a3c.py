@@ -91,6 +91,7 @@ def test_memory_is_wiped_at_an_episodes_end_and_carried_between_rollouts():
         ({"delay": 2}, {"lstm": True, "lr": 0.01}),
     ],
 )
+@pytest.mark.in_fork  # only: template
 def test_learns_a_tiny_environment(options, settings):
     seed_everything(0)
     env_id = f"{__name__}:Cue-v0"

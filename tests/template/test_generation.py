@@ -171,6 +171,7 @@ def test_every_command_of_the_tutorial_works():
     output = ""
     for script in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
         environment = os.environ | {"PYTHON": sys.executable, "PYTEST_ADDOPTS": ""}
+        environment |= {"MAKEFLAGS": "", "ARGS": ""}  # those of the make that runs this test
         output += run("sh", "-ec", script, cwd=project, env=environment).stdout
     summary = json.loads((project / "runs/first/summary.json").read_text())
     assert summary["metrics"]["test/acc"] > 0.95

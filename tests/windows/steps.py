@@ -86,13 +86,23 @@ def doctor():
     assert "Training can work." in call("my_project", "doctor")
 
 
+def update():
+    errors = Path("src/my_project/runtime/errors.py")
+    original = errors.read_bytes()
+    errors.write_bytes(original + b"# mine\n")
+    assert "errors.py (edited)" in call("my_project", "update", str(ROOT), expect=2)
+    assert "1 file(s) changed" in call("my_project", "update", str(ROOT), "--force")
+    assert errors.read_bytes() == original
+    call("my_project", "runs")
+
+
 if __name__ == "__main__":
     assert sys.platform == "win32"
     call("cookiecutter", str(ROOT), "--no-input")
     os.chdir("my-project")
     os.environ.update(PYTHONPATH=str(Path("src").absolute()), PYTHONIOENCODING="utf-8")
     failed = False
-    for step in (ddp, ddp_spawn, hogwild, a3c, evolve, resume, refusal, doctor):
+    for step in (ddp, ddp_spawn, hogwild, a3c, evolve, resume, refusal, doctor, update):
         if step.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began, verdict = time.monotonic(), "passed"
             try:

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 
 from groundrod.runtime.compat.stacks import activity, is_lost_peer
 
-from warm import fork, linux
+from forking import fork
+from warm import linux
 
 
 def activity_of(thread):
