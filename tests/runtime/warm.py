@@ -47,7 +47,13 @@ class ForkedJob:
             os.killpg(self.pid, signal.SIGKILL)
 
 
-def command(*arguments, expect=0, fault=None, deadline=60):
+def command(*arguments, expect=0, **options):
+    code, output = run_command(*arguments, **options)
+    assert code == expect, output
+    return Run(output)
+
+
+def run_command(*arguments, fault=None, deadline=60):
     def main():
         os.environ.update(OMP_NUM_THREADS="1", SUPERVISOR=str(os.getpid()), FAULT=fault or "")
         os.environ.setdefault("WANDB_MODE", "disabled")
@@ -66,8 +72,7 @@ def command(*arguments, expect=0, fault=None, deadline=60):
                 os.kill(pid, signal.SIGKILL)
         log.seek(0)
         output = log.read().decode()
-    assert os.waitstatus_to_exitcode(ended[1]) == expect, output
-    return Run(output)
+    return os.waitstatus_to_exitcode(ended[1]), output
 
 
 def summary(folder):

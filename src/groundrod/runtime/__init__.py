@@ -11,11 +11,16 @@ from .errors import Refusal
 if TYPE_CHECKING:
     from .hogwild.strategy import HogwildStrategy
     from .loaders.loader import loader
+    from .safeguards.callback import Safeguards
 
-__all__ = ["HogwildStrategy", "Refusal", "loader"]
+__all__ = ["HogwildStrategy", "Refusal", "Safeguards", "loader"]
 
 # Imported on first use, because the supervisor must not import torch.
-_MODULES = {"HogwildStrategy": ".hogwild.strategy", "loader": ".loaders.loader"}
+_MODULES = {
+    "HogwildStrategy": ".hogwild.strategy",
+    "Safeguards": ".safeguards.callback",
+    "loader": ".loaders.loader",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@ import pytest
 from torch.utils.data import BatchSampler, DataLoader
 
 from groundrod.runtime import Refusal
-from groundrod.runtime.compat.loaders import keep_refusals_whole, set_batch_sampler
+from groundrod.runtime.compat.loaders import keep_errors_whole, set_batch_sampler
 
 from warm import linux
 
@@ -20,7 +20,7 @@ def load_raising(error):
     def collate(batch):
         raise error
 
-    options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: keep_refusals_whole()}
+    options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: keep_errors_whole()}
     return list(DataLoader(range(1), num_workers=1, collate_fn=collate, timeout=60, **options))
 
 

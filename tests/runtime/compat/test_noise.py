@@ -28,7 +28,7 @@ def upstream_texts():
 
 
 def test_each_hidden_message_still_exists():
-    patterns = {each: each for each in noise._SETTLED}
+    patterns = {each: each for each in (*noise._SETTLED, noise._FEW_WORKERS)}
     patterns |= {each: re.escape(each) for each in noise._CHATTER}
     gone = [
         message
@@ -42,7 +42,7 @@ def test_each_hidden_message_still_exists():
 def test_other_warnings_still_show():
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
-        noise.quieten()
+        noise.quieten(workers_are_planned=True)
         warnings.warn("The 'train_dataloader' does not have many workers", stacklevel=1)
         warnings.warn("Something else", stacklevel=1)
     assert [str(each.message) for each in shown] == ["Something else"]

@@ -15,7 +15,7 @@ from warm import linux
 def test_every_loader_is_seen_before_it_is_read(make_trainer):
     trainer, model, seen = make_trainer(), tiny.Line(), []
     strategies.on_each_loader(
-        trainer.strategy, lambda it: seen.append((len(it.dataset), trainer.global_step))
+        trainer.strategy, lambda it: seen.append((len(it.dataset), trainer.global_step)) or it
     )
     trainer.fit(model, tiny.Points())
     assert seen == [(tiny.SIZES["train"], 0), (tiny.SIZES["val"], 0)]

@@ -19,6 +19,8 @@ from torchmetrics import SumMetric
 from groundrod.runtime import HogwildStrategy, Refusal
 from groundrod.runtime.hogwild import shared_memory
 
+from forking import fork
+
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely"),
     pytest.mark.filterwarnings("ignore"),
@@ -119,10 +121,12 @@ CASES = {
 
 def in_child(function):
     """Autograd and OpenMP stay untouched in this process, which goes on forking."""
-    process = multiprocessing.get_context("fork").Process(target=function)
-    process.start()
-    process.join(60)
-    assert process.exitcode == 0
+
+    def call():
+        function()
+        return 0
+
+    assert os.waitpid(fork(call, 1, 2), 0)[1] == 0
 
 
 @both_paths

@@ -1,11 +1,17 @@
 """Keep best.ckpt."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..config.settings import Direction
+from ..errors import Refusal
+from ..safeguards.monitor import not_logged
 from ..storage.run_folder import RunFolder
 from .files import read_if_whole
 
@@ -17,6 +23,23 @@ class BestCheckpoint(ModelCheckpoint):
         super().__init__(
             folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
         )
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with self._naming_a_missing_monitor(trainer):
+            super().on_validation_end(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with self._naming_a_missing_monitor(trainer):
+            super().on_train_epoch_end(trainer, pl_module)
+
+    @contextmanager
+    def _naming_a_missing_monitor(self, trainer: Trainer) -> Iterator[None]:
+        try:
+            yield
+        except MisconfigurationException:
+            if self.monitor is None or self.monitor in trainer.callback_metrics:
+                raise
+            raise Refusal(*not_logged(self.monitor, trainer.callback_metrics)) from None
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the state from best.ckpt, which may be newer than last.ckpt or have been moved."""

@@ -15,7 +15,7 @@ from ..compat.trainer import call_interrupt_hooks
 from ..hogwild.strategy import HogwildStrategy
 from ..protocol.channel import ask, tell
 from ..protocol.messages import Halted, Saving, Unsaved
-from ..safeguards import heartbeat
+from ..safeguards import heartbeat, peers
 from .position import POSITION, Position
 from .resume import Resumer
 
@@ -82,7 +82,7 @@ class PeriodicCheckpoint(Checkpoint, loop_events.LoopListener):
     def _anywhere(self, *flags: bool) -> list[bool]:
         strategy = self._trainer.strategy
         own = torch.tensor(flags, dtype=torch.float32, device=strategy.root_device)
-        return [total > 0 for total in strategy.reduce(own, reduce_op="sum").tolist()]
+        return [total > 0 for total in strategy.reduce(own, peers.group(), "sum").tolist()]
 
     def _set_unsaved(self, unsaved: bool) -> None:
         self._unsaved = unsaved

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities import move_data_to_device
@@ -15,6 +14,7 @@ from ..compat import logged_values, loop_events, loop_state
 from ..config.config import Config
 from ..errors import Refusal
 from ..loaders.shard import Shard
+from ..safeguards import peers
 from . import overrides
 from .files import read_checkpoint
 from .position import POSITION, Position, RankState
@@ -85,9 +85,7 @@ class Resumer(Callback, loop_events.LoopListener):
             "logs": self._logs if epoch_over else logged_values.epoch_logs(trainer),
             "metrics": {name: each.metric_state for name, each in _updated_metrics(module)},
         }
-        ranks = [move_data_to_device(own, "cpu")] * trainer.world_size
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(ranks, ranks[0])
+        ranks = peers.gather(move_data_to_device(own, "cpu"))
         gradients = {}
         if not module.automatic_optimization and not last:  # it may be accumulating by hand
             gradients = {n: p.grad for n, p in module.named_parameters() if p.grad is not None}

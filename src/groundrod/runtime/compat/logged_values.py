@@ -47,3 +47,12 @@ def restore_metric(metric: Any, state: dict[str, Any]) -> None:
     """Set a metric's state, and count it as updated, or `compute` would warn that it wasn't."""
     vars(metric).update(state)
     metric._update_count = max(1, metric._update_count)
+
+
+def validation_names(trainer: Trainer) -> set[str]:
+    """Return the names that this validation has logged.
+
+    In the sanity check, Lightning keeps those of several loaders out of `callback_metrics`.
+    """
+    results = trainer.fit_loop.epoch_loop.val_loop._results
+    return {name for each in results.values() for name in results._forked_name(each, on_step=False)}

@@ -5,9 +5,11 @@ between two batches, and letting Hogwild's workers part and meet, need these mom
 """
 
 from typing import Any
+from unittest.mock import patch
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.trainer import call
 
 
 class LoopListener:
@@ -19,8 +21,12 @@ class LoopListener:
     def before_batch(self) -> None: ...  # before it is fetched
     def after_batch(self) -> None: ...
     def before_validation(self) -> None: ...
+    def after_validation_batches(self) -> None: ...  # these two come in the sanity check too
+    def after_validation_hooks(self) -> None: ...  # after on_validation_epoch_end
     def after_validation(self) -> None: ...
     def after_last_batch(self) -> None: ...  # before on_train_epoch_end
+    def before_epoch_hooks(self) -> None: ...  # likewise, but once hogwild's workers have met
+    def before_monitors(self) -> None: ...  # after it, but before early stopping's and checkpoints'
     def after_epoch(self) -> None: ...  # when its schedulers have stepped and its logs are written
     def at_meeting(self) -> None: ...  # of hogwild's workers, when one has called it
 
@@ -47,7 +53,18 @@ class _Fit(_FitLoop):
         super().run()
 
     def on_advance_end(self) -> None:
-        super().on_advance_end()
+        stock = call._call_callback_hooks
+
+        def announce_monitors(trainer: Trainer, name: str, *args: Any, **kwargs: Any) -> None:
+            if name == "on_train_epoch_end" and kwargs["monitoring_callbacks"]:
+                for listener in listeners(trainer):
+                    listener.before_monitors()
+            stock(trainer, name, *args, **kwargs)
+
+        for listener in listeners(self.trainer):
+            listener.before_epoch_hooks()
+        with patch.object(call, "_call_callback_hooks", announce_monitors):
+            super().on_advance_end()
         for listener in listeners(self.trainer):
             listener.after_epoch()
 
@@ -86,3 +103,26 @@ class _Validation(_EvaluationLoop):
         for listener in listeners(self.trainer):
             listener.after_validation()
         return outputs
+
+    def _store_dataloader_outputs(self) -> None:
+        # With several loaders this is called between them too, but not by every rank alike.
+        if self.num_dataloaders == 1:
+            self._announce_last_batch()
+        super()._store_dataloader_outputs()
+
+    def on_run_end(self) -> Any:
+        if self.num_dataloaders != 1:
+            self._announce_last_batch()
+        return super().on_run_end()
+
+    def _announce_last_batch(self) -> None:
+        for listener in listeners(self.trainer):
+            listener.after_validation_batches()
+
+    def _on_evaluation_epoch_end(self) -> None:
+        connector = self.trainer._logger_connector
+        with patch.object(connector, "on_epoch_end"):  # it computes what the hooks have logged
+            super()._on_evaluation_epoch_end()
+        for listener in listeners(self.trainer):
+            listener.after_validation_hooks()
+        connector.on_epoch_end()

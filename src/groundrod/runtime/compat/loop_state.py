@@ -65,3 +65,8 @@ def finish_batch(trainer: Trainer) -> None:
     """Do what follows a batch in the epoch loop, which is to validate if that is due."""
     assert trainer.fit_loop._data_fetcher
     trainer.fit_loop.epoch_loop.on_advance_end(trainer.fit_loop._data_fetcher)
+
+
+def validation_loaders(trainer: Trainer) -> list[Any]:
+    combined = trainer.fit_loop.epoch_loop.val_loop._combined_loader
+    return [] if combined is None else combined.flattened

@@ -8,7 +8,7 @@ import warnings
 
 # Advice on things that the plan has settled.
 _SETTLED = (
-    ".*does not have many workers",
+    r".*It is recommended to use `self.log\(.*sync_dist=True",  # metrics are pooled without it
     ".*is smaller than the logging interval",
     ".*Total length of `list` across ranks is zero",  # a task's way to say "no test set"
     ".*GPU available but not used",
@@ -18,6 +18,7 @@ _SETTLED = (
     ".*callbacks used to create the checkpoint need to be provided",
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
+_FEW_WORKERS = ".*does not have many workers"
 # What the run prints in its own words, and advertisements.
 _CHATTER = (
     "GPU available",
@@ -34,8 +35,8 @@ _CHATTER = (
 )
 
 
-def quieten() -> None:
-    for message in _SETTLED:
+def quieten(workers_are_planned: bool) -> None:
+    for message in (*_SETTLED, _FEW_WORKERS) if workers_are_planned else _SETTLED:
         warnings.filterwarnings("ignore", message)
     for name, logger in logging.root.manager.loggerDict.items():
         if name.startswith("lightning") and isinstance(logger, logging.Logger):

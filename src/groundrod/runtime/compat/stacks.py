@@ -12,9 +12,11 @@ from ..protocol.messages import Activity
 
 _COMPILER_FILES = ("convert_frame.py", "compile_fx.py")
 _LOADER_WAIT = "_try_get_data"
-_COLLECTIVE_PLACES = ("distributed", "run_backward", "strategies")
-# gloo raises a plain RuntimeError for everything, so here alone an error is known by its words.
+_COLLECTIVE_FILES = re.compile(r"torch.(distributed.|nn.parallel.|autograd.graph\.py)")
+_WORKER_DEATH = ("_try_get_data", "handler")  # the latter is torch's handler of SIGCHLD
+# gloo raises a plain RuntimeError for everything, so here alone errors are known by their words.
 _LOST_PEER = re.compile("(closed|reset) by peer|monitoredBarrier|gloo/transport|DistNetwork")
+_MISMATCH = "Detected mismatch between collectives"
 
 
 def activity(stack: Sequence[CodeType]) -> Activity:
@@ -23,11 +25,22 @@ def activity(stack: Sequence[CodeType]) -> Activity:
         return "compiling"
     if any(code.co_name == _LOADER_WAIT for code in stack):
         return "waiting for data"
-    innermost = f"{stack[0].co_filename} {stack[0].co_name}"
-    return "waiting for ranks" if any(it in innermost for it in _COLLECTIVE_PLACES) else "computing"
+    return "waiting for ranks" if _COLLECTIVE_FILES.search(stack[0].co_filename) else "computing"
 
 
 def is_lost_peer(error: BaseException) -> bool:
     """Tell whether a collective has failed only because another rank has gone."""
     text = "".join(traceback.format_exception(error))
     return _LOST_PEER.search(text) is not None
+
+
+def is_mismatch(error: BaseException) -> bool:
+    """Tell whether `checked_collectives` has found that the ranks called different ones."""
+    return isinstance(error, RuntimeError) and _MISMATCH in str(error)
+
+
+def is_lost_worker(error: BaseException) -> bool:
+    """Tell whether a DataLoader has raised `error` because one of its workers has died."""
+    frames = traceback.extract_tb(error.__traceback__)
+    in_loader = frames and re.search(r"torch.utils.data.", frames[-1].filename)
+    return isinstance(error, RuntimeError) and bool(in_loader) and frames[-1].name in _WORKER_DEATH

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ParallelStrategy, Strategy
 
 
-def on_each_loader(strategy: Strategy, prepare: Callable[[object], None]) -> None:
-    """Wrap `process_dataloader`, so that `prepare` gets each loader before its workers start.
+def on_each_loader(strategy: Strategy, prepare: Callable[[object], object]) -> None:
+    """Wrap `process_dataloader`, so that `prepare` can replace a loader before it is read.
 
     No callback hook sees a plain DataLoader that early.
     """
@@ -17,10 +19,9 @@ def on_each_loader(strategy: Strategy, prepare: Callable[[object], None]) -> Non
 
 
 def _prepare_and_process(
-    prepare: Callable[[object], None], stock: Callable[[object], object], loader: object
+    prepare: Callable[[object], object], stock: Callable[[object], object], loader: object
 ) -> object:
-    prepare(loader)
-    return stock(loader)
+    return stock(prepare(loader))
 
 
 def make_weights_contiguous_in_setup(strategy: Strategy) -> None:
@@ -40,3 +41,14 @@ def _set_up_contiguous(stock: Callable[[Trainer], None], trainer: Trainer) -> No
 def syncs_batchnorm(strategy: ParallelStrategy) -> bool:
     """Tell whether `sync_batchnorm=True` was given, which the Trainer doesn't show."""
     return strategy._layer_sync is not None
+
+
+def zero_for_a_skip(strategy: ParallelStrategy, output: Any) -> Any:
+    """Replace a `training_step`'s None by a loss that reaches no parameter.
+
+    Lightning refuses None on several ranks, because the others would wait for this one's gradients.
+    """
+    module = strategy.lightning_module
+    if output is None and strategy.world_size > 1 and module and module.automatic_optimization:
+        return torch.zeros((), device=strategy.root_device, requires_grad=True)
+    return output

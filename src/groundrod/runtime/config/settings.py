@@ -11,6 +11,7 @@ Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
 ProjectName = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune"]
+Checks = Literal["stop", "warn", "off"]
 Direction = Literal["min", "max"]
 Sharing = Literal["auto", "shared", "private"]
 
@@ -84,6 +85,11 @@ class RunSettings(BaseModel, frozen=True):
         default=600,
         description="The seconds without progress after which the run is ended. With `null` it "
         "never is.",
+    )
+    checks: Checks = Field(
+        default="stop",
+        description="What the safeguards do when they find an error: `stop` the run or only "
+        "`warn`. `off` turns them off, with their warnings. Repairs stay on.",
     )
 
 

@@ -15,7 +15,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from ..compat import loop_events
-from ..compat.strategies import syncs_batchnorm
+from ..compat.strategies import syncs_batchnorm, zero_for_a_skip
 from ..config.settings import Sharing
 from ..errors import Refusal
 from ..processes import COLLECTIVE_TIMEOUT
@@ -81,6 +81,8 @@ class HogwildStrategy(DDPStrategy):
         super().set_world_ranks()
 
     def setup(self, trainer: Trainer) -> None:
+        # After a fork this remakes torch's thread pool. Autograd's threads would race to do so.
+        torch.set_num_threads(torch.get_num_threads())
         module = trainer.lightning_module
         if syncs_batchnorm(self) or any(
             isinstance(layer, torch.nn.SyncBatchNorm) for layer in module.modules()
@@ -126,6 +128,9 @@ class HogwildStrategy(DDPStrategy):
         for optimizer in self.optimizers:
             optimizers.place_state(optimizer, self.sharing)
             self._weights.serve(optimizer)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        return zero_for_a_skip(self, super().training_step(*args, **kwargs))
 
     def meet(self) -> None:
         assert self._meetings

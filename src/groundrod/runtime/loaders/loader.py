@@ -7,11 +7,19 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    TensorDataset,
+    default_collate,
+    default_convert,
+)
 
 from ..compat.loaders import set_batch_sampler
 from ..planning.plan import Plan
 from ..safeguards import boundary
+from .dealt_stream import DealtStream
 from .random_streams import seed_stream
 from .shard import Shard, ShardBatches
 
@@ -21,6 +29,7 @@ def loader(
     batch_size: int | None = 1,
     *,
     shuffle: bool = False,
+    shard: bool = False,
     num_workers: int | Literal["auto"] = "auto",
     drop_last: bool = False,
     collate_fn: Callable[[Any], Any] | None = None,
@@ -30,7 +39,9 @@ def loader(
     """Make a DataLoader that gives each sample to one rank. Call it in a `*_dataloader` hook.
 
     Workers, their start method, persistence and pinning come from the run's plan; outside a run,
-    `auto` means no workers. `options` go to the DataLoader. An IterableDataset shards itself.
+    `auto` means no workers. `options` go to the DataLoader.
+
+    An IterableDataset must split itself over the ranks and workers, unless `shard` is true.
     """
     if clash := options.keys() & {"sampler", "batch_sampler"}:
         raise ValueError(
@@ -52,14 +63,18 @@ def loader(
     settings |= {"num_workers": num_workers, "collate_fn": collate_fn, "drop_last": drop_last}
     settings |= {"batch_size": batch_size, **options}  # by name, so that Lightning can rebuild it
     if isinstance(dataset, IterableDataset):
+        if shard:
+            collate = collate_fn or (default_collate if batch_size else default_convert)
+            dataset = DealtStream(dataset, batch_size, drop_last, collate, rank, ranks)
+            settings |= {"batch_size": None, "drop_last": False, "collate_fn": _as_it_is}
         result = DataLoader(dataset, shuffle=shuffle, **settings)
     else:
-        shard = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
+        own = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
         # Starting a pass draws a number, which must not shift the stream that dropout uses.
         settings.setdefault("generator", torch.Generator().manual_seed(torch.initial_seed()))
-        result = DataLoader(dataset, sampler=shard, **settings)
+        result = DataLoader(dataset, sampler=own, **settings)
         if batch_size:
-            set_batch_sampler(result, ShardBatches(shard, batch_size, drop_last))
+            set_batch_sampler(result, ShardBatches(own, batch_size, drop_last))
     if plan is None:  # in a run, every loader is checked as it reaches the Trainer
         boundary.check_loader(result)
     return result
@@ -69,6 +84,10 @@ class _WholeBatches(TensorDataset):
     def __getitems__(self, indices: Sequence[int]) -> list[torch.Tensor]:
         index = torch.from_numpy(np.array(indices))
         return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
 
 
 def _seed_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:

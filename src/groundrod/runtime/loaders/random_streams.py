@@ -1,14 +1,60 @@
 """Independent streams of random numbers, for ranks, epochs and loader workers."""
 
 import random
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+T = TypeVar("T")
+
+
+def _seeds(identity: tuple[int, ...]) -> Any:
+    return np.random.SeedSequence([part % 2**64 for part in identity]).generate_state(3)
+
 
 def seed_stream(*identity: int) -> None:
     """Seed torch, NumPy and `random` with a stream that belongs to `identity` alone."""
-    seeds = np.random.SeedSequence([part % 2**64 for part in identity]).generate_state(3)
+    seeds = _seeds(identity)
     torch.manual_seed(int(seeds[0]))
     np.random.seed(seeds[1])
     random.seed(int(seeds[2]))
+
+
+class SideStream:
+    """Within each `with` block the global generators of the CPU continue this stream.
+
+    Outside, they go on as if nothing had been drawn.
+    """
+
+    def __init__(self, *identity: int) -> None:
+        seeds = _seeds(identity)
+        self._state: tuple[Any, Any, Any] = (
+            torch.Generator().manual_seed(int(seeds[0])).get_state(),
+            np.random.RandomState(seeds[1]).get_state(),
+            random.Random(int(seeds[2])).getstate(),
+        )
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *error: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        other = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        torch.set_rng_state(self._state[0])
+        np.random.set_state(self._state[1])
+        random.setstate(self._state[2])
+        self._state = other
+
+    def drawing(self, items: Iterator[T]) -> Iterator[T]:
+        """Yield from `items`, which draw from this stream while they are made."""
+        while True:
+            with self:
+                made = list(islice(items, 1))
+            if not made:
+                return
+            yield made[0]

@@ -38,6 +38,16 @@ class Shard(DistributedSampler[int]):
             self.batches = math.ceil(math.ceil(self.size / ranks) / batch_size)
             self.num_samples = max(len(range(rank, self.size, ranks)), self.batches)
 
+    def allow_uneven(self) -> None:
+        """Repeat no sample just to give the ranks equally many batches."""
+        if 0 < (own := len(range(self.rank, self.size, self.num_replicas))) < self.num_samples:
+            self.batches = self.num_samples = own
+
+    @property
+    def only_repeats(self) -> bool:
+        """Whether there are too few samples for this rank to get one of its own."""
+        return self.rank >= self.size
+
     def __iter__(self) -> Iterator[int]:
         return self.hand_out(self.indices(), _SeededIndex)
 

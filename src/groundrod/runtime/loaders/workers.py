@@ -6,25 +6,29 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch.utils.data import DataLoader
 
-from ..compat.loaders import keep_refusals_whole
+from ..compat.loaders import keep_errors_whole
 from ..processes import ignore_terminal
 from ..safeguards import boundary
+from .random_streams import seed_stream
 
 _GRACE_SECONDS = 12
 
 
-def prepare_workers(loader: object) -> None:
+def prepare_workers(loader: object, rank: int) -> None:
     boundary.check_loader(loader)
     if isinstance(loader, DataLoader) and loader.num_workers:
-        loader.worker_init_fn = partial(_start_worker, loader.worker_init_fn)
+        loader.worker_init_fn = partial(_start_worker, rank, loader.worker_init_fn)
 
 
-def _start_worker(users_init: Callable[[int], None] | None, worker: int) -> None:
+def _start_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:
     ignore_terminal()
     signal.signal(signal.SIGTERM, _exit_later)
-    keep_refusals_whole()
+    keep_errors_whole()
+    # torch seeds a worker from its rank's generator, in which the ranks may still agree.
+    seed_stream(torch.initial_seed(), rank, worker)
     if users_init:
         users_init(worker)
 

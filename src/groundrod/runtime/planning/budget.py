@@ -26,6 +26,8 @@ def budget(
     room, limit = _room_for_workers(facts, spawned=method[0] == "spawn")
     if request.num_workers is not None:
         workers = request.num_workers, "as requested"
+    elif not request.uses_loader and not request.in_memory:
+        workers = 0, "none are added: your DataLoaders keep their own num_workers"
     elif request.in_memory:
         workers = 0, "the data is already in memory"
     else:

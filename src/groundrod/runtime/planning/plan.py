@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from ..project import PACKAGE
 
@@ -34,6 +34,14 @@ class Plan:
     environment: dict[str, str]
     reasons: dict[str, str]
     warnings: list[str]
+    # The first release's plan.json has none of these.
+    sets_workers: bool = True  # false if the user's own DataLoaders decide
+    repairs: list[str] = field(default_factory=list)
+    safeguards: list[str] = field(default_factory=list)
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes
 
     @property
     def external(self) -> bool:
@@ -69,4 +77,6 @@ class Plan:
         rows = {name: f"{name}={getattr(self, name)}" for name in shown}
         width = max(map(len, rows.values()))
         lines = [f"  {row:<{width}}  {self.reasons[name]}" for name, row in rows.items()]
+        for title, names in (("repairs", self.repairs), ("safeguards", self.safeguards)):
+            lines += [f"  {title}: {'; '.join(names)}"] if names else []
         return "\n".join(["plan:", *lines, *(f"note: {warning}" for warning in self.warnings)])

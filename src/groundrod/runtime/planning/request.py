@@ -18,6 +18,9 @@ class Request:
     num_workers: int | None = None
     threads: int | None = None
     in_memory: bool = False
+    uses_loader: bool = True  # whether loader() will ask the plan for its workers
+    splits_data: bool = True  # trainer.use_distributed_sampler
+    checks: str = "stop"
     start_method: str = "auto"  # of hogwild's workers
     replicas: bool | str = "auto"
     python: tuple[str, ...] = ("python",)  # how to type this interpreter
@@ -40,6 +43,8 @@ class Request:
             num_workers=_count(config.data.get("num_workers")),
             threads=_count(config.run.threads),
             in_memory=in_memory,
+            splits_data=trainer.get("use_distributed_sampler") is not False,
+            checks=config.run.checks,
             start_method=config.hogwild.start_method,
             replicas=config.hogwild.replicas,
             python=tuple(python_module(PACKAGE)[:1]),

@@ -9,6 +9,7 @@ from .budget import budget
 from .facts import Facts
 from .launchers import follow_launcher
 from .plan import SELF_LAUNCHING, SHARDED, SINGLE, Plan
+from .protection import repairs, safeguards
 from .request import Request
 
 Choice = tuple[Any, str]  # a decision and its reason
@@ -66,12 +67,16 @@ def _plan(facts: Facts, request: Request) -> Plan:
         options = [changes, {"strategy": "hogwild"}] if devices > 1 else [changes]
         for option in (option for option in options if not _obstacle(facts, request, option)):
             warnings.append(f"the GPU stays idle. To use it: {request.command(**option)}")
+    strategy, ranks = decided["strategy"], devices * decided["num_nodes"]
     return Plan(
         **decided,
         gpu_ids=list(request.gpu_ids) if request.gpu_ids else None,
         environment=_environment(facts, decided),
         reasons={name: reason for name, (_, reason) in choices.items()},
         warnings=warnings,
+        sets_workers=request.uses_loader or request.in_memory,
+        repairs=repairs(request, strategy, ranks),
+        safeguards=safeguards(request, strategy, ranks, decided["backend"]),
     )
 
 

@@ -60,6 +60,7 @@ class Joined(Notice):
     """This rank has met the others that torchrun or srun started."""
 
     folder: Path
+    plan: Plan
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Beat(Question[Orders]):
     place: int = 0  # a hash of its stack
     activity: Activity = "computing"
     stack: str = ""  # only on request
+    line: str = ""  # where it waits for other ranks, in the user's terms
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,13 @@ class TrainingEnded(Question[None]):
     global_step: int
 
 
+@dataclass(frozen=True)
+class Warned(Notice):
+    """A safeguard has found something that is probably wrong."""
+
+    text: str
+
+
 # Testing
 
 
@@ -188,6 +197,14 @@ class Blame(IntEnum):
 class Failed(Question[None]):
     error: Refusal | str
     blame: Blame
+
+
+@dataclass(frozen=True)
+class Mismatched(Question[None]):
+    """torch has found that this rank's collective is not the one that the others called."""
+
+    rank: int
+    line: str
 
 
 @dataclass(frozen=True)

@@ -31,11 +31,14 @@ _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 
 def check_loader(loader: object) -> None:
     if isinstance(loader, DataLoader) and loader.num_workers:
-        method = (loader.multiprocessing_context or multiprocessing).get_start_method()
         parts = {
             name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")
         }
-        check(parts, method, "a loader worker")
+        check(parts, start_method_of(loader), "a loader worker")
+
+
+def start_method_of(loader: DataLoader[Any]) -> str:
+    return str((loader.multiprocessing_context or multiprocessing).get_start_method())
 
 
 def check(objects: dict[str, object], start_method: str, destination: str) -> None:
@@ -46,39 +49,43 @@ def check(objects: dict[str, object], start_method: str, destination: str) -> No
     pickled = start_method != "fork"
     if pickled:
         require_main_guard()
+    for path, value, error in walk(objects):
+        if isinstance(value, (torch.Tensor, *_STORAGES)) and value.device.type != "cpu":
+            raise Refusal(
+                f"{path} is on the device {value.device}, and would go to {destination}. "
+                "Only CPU memory may cross a process boundary.",
+                _owner_fix(path) or "keeping it on the CPU; Lightning moves models and batches",
+            )
+        if pickled and isinstance(value, torch.Tensor) and value.grad_fn is not None:
+            raise Refusal(f"{path} is part of a graph, so can't go to {destination}.", ".detach()")
+        if pickled and error:
+            what, fix = _describe(value, error)
+            raise Refusal(
+                f"{path} is {what}, which can't be sent to {destination} under {start_method}.",
+                _owner_fix(path) or fix,
+            )
+
+
+def walk(objects: dict[str, object]) -> Iterator[tuple[str, object, Exception | None]]:
+    """Yield each part of `objects`, nearest first, with its path and what pickle would raise."""
     waiting = deque(objects.items())
     seen: dict[int, object] = {}  # holds each object, so that no id is used twice
     while waiting:
         path, value = waiting.popleft()
         if id(value) in seen:
             continue
-        seen[id(value)] = value
-        if isinstance(value, (torch.Tensor, *_STORAGES)):
-            if value.device.type != "cpu":
-                raise Refusal(
-                    f"{path} is on the device {value.device}, and would go to {destination}. "
-                    "Only CPU memory may cross a process boundary.",
-                    _owner_fix(path) or "keeping it on the CPU; Lightning moves models and batches",
-                )
-            if pickled and isinstance(value, torch.Tensor) and value.grad_fn is not None:
-                raise Refusal(
-                    f"{path} is part of a graph, so can't go to {destination}.", ".detach()"
-                )
-            continue
+        seen[id(value)], failure = value, None
         try:
             waiting.extend((path + step, x) for step, x in _parts(value) if type(x) not in _ATOMS)
         except Exception as error:  # whatever it is, pickle would raise it too
-            if pickled:
-                what, fix = _describe(value, error)
-                raise Refusal(
-                    f"{path} is {what}, which can't be sent to {destination} under {start_method}.",
-                    _owner_fix(path) or fix,
-                ) from None
+            failure = error
+        yield path, value, failure
 
 
 def _parts(value: Any) -> Iterator[tuple[str, object]]:
     kind = type(value)
-    if isinstance(value, _LEAVES) or kind.__module__.startswith("multiprocessing."):
+    is_leaf = isinstance(value, (*_LEAVES, torch.Tensor, *_STORAGES))
+    if is_leaf or kind.__module__.startswith("multiprocessing."):
         return
     if isinstance(value, np.ndarray):
         yield from _items(value.flat if value.dtype == object else ())

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -19,8 +19,20 @@ from ..compat import loop_events, stacks
 from ..processes import ignore_terminal
 from ..protocol.channel import ask
 from ..protocol.messages import Beat, Phase
+from ..user_code import users_line
 
 _SECONDS_BETWEEN_BEATS = 0.25
+_STAGES = {  # by a function on the stack; the first that is there counts
+    "backward": "the backward pass of a training step",
+    "save_checkpoint": "the saving of a checkpoint",
+    "training_step": "the start of a training step",
+    "before_batch": "the gap between two training steps",
+    "before_validation": "the start of validation",
+    "after_validation_batches": "the end of validation's batches",
+    "after_validation_hooks": "the end of validation, after on_validation_epoch_end",
+    "before_epoch_hooks": "the end of an epoch's batches",
+    "before_monitors": "the end of an epoch, after on_train_epoch_end",
+}
 
 
 @contextmanager
@@ -89,12 +101,24 @@ class Heartbeat:
     def _observe(self, with_stack: bool) -> Beat:
         frame = sys._current_frames()[threading.main_thread().ident or 0]
         lines = [(each.f_code, line) for each, line in traceback.walk_stack(frame)]
+        activity = stacks.activity([code for code, _ in lines])
+        waiting = activity == "waiting for ranks"
         return replace(
             self._beat(),
             place=hash(tuple((code.co_filename, line) for code, line in lines)),
-            activity=stacks.activity([code for code, _ in lines]),
+            activity=activity,
+            line=waiting_place(traceback.extract_stack(frame)) if waiting else "",
             stack="".join(traceback.format_stack(frame)) if with_stack else "",
         )
+
+
+def waiting_place(frames: Sequence[traceback.FrameSummary]) -> str:
+    """Say where a rank waits: at the user's line, or else in which part of the loop."""
+    names = [frame.name for frame in frames]
+    if line := users_line(frames[names.index("run_job") :] if "run_job" in names else frames):
+        return line
+    stage = next((words for name, words in _STAGES.items() if name in names), "the Trainer's loop")
+    return f"{stage}, outside your code"
 
 
 def current() -> Heartbeat:

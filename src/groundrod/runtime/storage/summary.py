@@ -42,6 +42,7 @@ class Summary(Provenance):
     runtime_version: str | None = None  # of the latest launch; the first release recorded none
     status: Status = "running"
     error: str | None = None
+    warnings: list[str] = []
     global_step: int = 0
     metrics: dict[str, Metric] = {}  # the last value of each
     resumes: list[Provenance] = []

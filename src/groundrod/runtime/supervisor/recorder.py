@@ -74,6 +74,11 @@ class Recorder:
         self._summary.class_names = task.class_names or self._summary.class_names
         self._write_summary()
 
+    def warn(self, text: str) -> None:
+        if text not in self._summary.warnings:  # an earlier launch may have had it
+            self._summary.warnings.append(text)
+            self._write_summary()
+
     def log(self, step: int | None, metrics: dict[str, float]) -> None:
         if self.testing:  # the test's Trainer counts from 0; its results belong at the run's end
             metrics.pop("epoch", None)

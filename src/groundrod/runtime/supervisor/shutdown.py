@@ -48,6 +48,11 @@ class Shutdown:
             self._failures.append(Failed(error, blame))
         self._within(_SECONDS_FOR_OTHER_ERRORS)
 
+    def explain(self, refusal: Refusal) -> None:
+        """Fail with an error that tells more than all so far, such as one with a further rank."""
+        self.fail(refusal, Blame.REFUSAL)
+        self._failures.sort(key=lambda failure: failure.error is not refusal)
+
     def halt(self, terminated_rank: int | None) -> None:
         """Note that the ranks have saved, and wait to be ended."""
         if terminated_rank is not None:

@@ -8,10 +8,12 @@ import os
 import queue
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from ..config.config import Config
 from ..errors import Refusal
 from ..planning.cluster import find_cluster
+from ..planning.plan import Plan
 from ..project import command_line, short_path
 from ..protocol import messages
 from ..protocol.channel import Delivery, Server
@@ -19,6 +21,7 @@ from ..protocol.messages import Blame
 from ..protocol.outcome import Outcome
 from . import reaper
 from .console import Console, format_metrics
+from .deadlock import DeadlockWatch, mismatch
 from .job import Exited, Job, Printed
 from .recorder import Recorder
 from .select_run import select_run
@@ -37,6 +40,9 @@ class Supervisor:
         self._inbox: queue.Queue[Event] = queue.Queue()
         self._console = Console()
         self._watchdog = Watchdog(config.run.stall_timeout)
+        self._deadlock: DeadlockWatch | None = None
+        self._mismatched: dict[int, str] = {}
+        self._warnings: list[str] = []
         self._shutdown = Shutdown()
         self._recorder: Recorder | None = None
         self._opened: messages.Opened | None = None
@@ -76,6 +82,24 @@ class Supervisor:
                 self._handle(self._inbox.get(timeout=0.1))
             if not self._shutdown.failed and (problem := self._watchdog.check()):
                 self._shutdown.fail(problem, Blame.SYMPTOM)
+            if self._deadlock and (stuck := self._deadlock.check()):
+                self._deadlock = None
+                if self._config.run.checks == "stop":
+                    self._shutdown.fail(stuck, Blame.CAUSE)
+                else:
+                    self._warn(str(stuck))
+
+    def _watch_for_deadlock(self, plan: Plan, shared: Path | None) -> None:
+        # Under NCCL a waiting rank spins in some later line, and looks like one that works.
+        if plan.ranks > 1 and plan.backend == "gloo" and self._config.run.checks != "off":
+            self._deadlock = DeadlockWatch(plan.ranks, shared)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.append(text)
+            self._console.say(f"warning: {text}", sys.stderr)
+            if self._recorder:
+                self._recorder.warn(text)
 
     def _keep_last_words(self) -> None:
         """Keep the metrics and the output that were on their way when the job was ended."""
@@ -83,7 +107,7 @@ class Supervisor:
             event = self._inbox.get()
             shown = isinstance(event, Printed) and not self._shutdown.requested
             message = event.message if isinstance(event, Delivery) else None
-            if shown or isinstance(message, messages.MetricsLogged):
+            if shown or isinstance(message, messages.MetricsLogged | messages.Warned):
                 with suppress(OSError):
                     self._handle(event)
 
@@ -101,8 +125,11 @@ class Supervisor:
 
     def _note(self, notice: messages.Notice) -> None:
         match notice:
-            case messages.Joined(folder):
+            case messages.Joined(folder, plan):
                 self._watchdog.alive_file = folder / ".alive"
+                self._watch_for_deadlock(plan, folder)
+            case messages.Warned(text):
+                self._warn(text)
             case messages.TaskDescribed():
                 self._recording.describe_task(notice)
             case messages.TrainingStarted():
@@ -133,6 +160,8 @@ class Supervisor:
                 delivery.answer(question, self._opened)
             case messages.Beat():
                 self._watchdog.hear(question)
+                if self._deadlock:
+                    self._deadlock.hear(question)
                 stalled = self._watchdog.stalled_at is not None
                 delivery.answer(question, messages.Orders(self._shutdown.requested, stalled))
             case messages.Saving(rank, step):
@@ -144,6 +173,10 @@ class Supervisor:
                 delivery.answer(question, None)
             case messages.Failed(error, blame):
                 self._shutdown.fail(error, blame)
+                delivery.answer(question, None)
+            case messages.Mismatched(rank, line):
+                self._mismatched[rank] = line
+                self._shutdown.explain(mismatch(self._mismatched))
                 delivery.answer(question, None)
             case messages.Finished():
                 self._shutdown.finish()
@@ -163,6 +196,7 @@ class Supervisor:
         folder, start = self._recorder.folder, self._selection.checkpoint
         resumed = self._selection.resumed is not None
         since = f", resumed from {start.name if start else 'the start'}" if resumed else ""
+        self._watch_for_deadlock(request.plan, None)
         self._console.keep_in(folder.log)
         self._console.say(request.plan.describe())
         self._console.say(f"run: {short_path(folder.path)}{since}\n{self._recorder.wandb_line}")
@@ -173,6 +207,8 @@ class Supervisor:
         verdict = self._shutdown.verdict(opened=recorder is not None)
         code, error = verdict.exit_code, verdict.error and console.masked(verdict.error)
         console.best_effort = True
+        for warning in self._warnings:  # again, as they have long scrolled away
+            console.say(f"warning: {warning}", sys.stderr)
         if error:
             console.say(f"error: {error}", sys.stderr)
         with suppress(OSError):  # a full disk must not keep the run's end from being recorded

@@ -8,23 +8,22 @@ from contextlib import suppress
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import FSDPStrategy
-from torch.nn.parallel import DistributedDataParallel
 
-from ..compat.loaders import keep_refusals_whole
+from ..compat.loaders import keep_errors_whole
 from ..compat.modules import compile_training_step
 from ..compat.noise import quieten
-from ..compat.strategies import make_weights_contiguous_in_setup, on_each_loader
+from ..compat.strategies import make_weights_contiguous_in_setup
 from ..config.settings import CompileMode
-from ..loaders.workers import prepare_workers
 from ..planning.plan import Plan
 from ..project import RUNTIME
+from ..safeguards import peers
 
 
 def prepare_process(plan: Plan) -> None:
     """Put the plan into effect in this process, before the model is built."""
     plan.export()
-    quieten()
-    keep_refusals_whole()
+    quieten(plan.sets_workers)
+    keep_errors_whole()
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
     torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
     if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
@@ -44,7 +43,7 @@ class RankSetup(Callback):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        quieten()  # the first of our code to run in a spawned rank
+        quieten(self._plan.sets_workers)  # the first of our code to run in a spawned rank
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         torch.set_num_threads(self._plan.threads)
@@ -52,30 +51,10 @@ class RankSetup(Callback):
         if self._plan.worker_start_method == "forkserver":
             preloaded = [f"{RUNTIME}.loaders.forkserver", f"{RUNTIME}.training.run"]
             multiprocessing.set_forkserver_preload(preloaded)
-        on_each_loader(trainer.strategy, prepare_workers)
+        peers.group()  # now, while all ranks are together
         if isinstance(trainer.strategy, FSDPStrategy) and trainer.world_size == 1:
             make_weights_contiguous_in_setup(trainer.strategy)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        wrapper = trainer.strategy.model
-        many_cpus = trainer.world_size > 2 and self._plan.accelerator == "cpu"
-        if many_cpus and isinstance(wrapper, DistributedDataParallel):
-            wrapper.register_comm_hook(None, _average_in_double)
         if mode := self._compile_mode:
             compile_training_step(pl_module, mode if isinstance(mode, str) else None)
-
-
-def _average_in_double(
-    state: object, bucket: torch.distributed.GradBucket
-) -> torch.futures.Future[torch.Tensor]:
-    """Average gradients in double precision, so that a resumed run's first step is like any other.
-
-    DDP regroups gradients after its first step, which changes the order of a sum of three or more.
-    """
-    dtype, ranks = bucket.buffer().dtype, torch.distributed.get_world_size()
-    wide = bucket.buffer().to(torch.promote_types(dtype, torch.float64))
-    summed = torch.distributed.all_reduce(wide, async_op=True).get_future()
-    average: torch.futures.Future[torch.Tensor] = summed.then(
-        lambda done: (done.value()[0] / ranks).to(dtype)
-    )
-    return average

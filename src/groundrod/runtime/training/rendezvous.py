@@ -13,11 +13,12 @@ from torch import distributed
 from ..planning.plan import Plan
 from ..processes import COLLECTIVE_TIMEOUT
 from ..protocol.messages import Opened
+from ..safeguards.peers import checked_collectives
 
 _TO_ARRIVE = timedelta(minutes=5)
 
 
-def join(plan: Plan, opened: Opened | None) -> Opened:
+def join(plan: Plan, opened: Opened | None, checked: bool) -> Opened:
     """Make the process group. Rank 0 passes the run that it has opened, and all get it back."""
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=_TO_ARRIVE))
     store.set_timeout(COLLECTIVE_TIMEOUT)
@@ -37,9 +38,10 @@ def join(plan: Plan, opened: Opened | None) -> Opened:
     if plan.accelerator == "cuda":
         torch.cuda.set_device((plan.gpu_ids or range(plan.devices))[int(os.environ["LOCAL_RANK"])])
     fresh = distributed.PrefixStore(prefix, store)
-    distributed.init_process_group(
-        plan.backend, store=fresh, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT
-    )
+    with checked_collectives(checked and plan.backend == "gloo"):
+        distributed.init_process_group(
+            plan.backend, store=fresh, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT
+        )
     assert opened
     return opened
 

@@ -75,7 +75,7 @@ def train(config: Config, checkpoint: Path | None, check_link: LinkCheck) -> Non
     opened = _open(OpenRun(config, plan, rows))
 
     # 5. Train. Lightning starts the other ranks here, unless a launcher has.
-    trainer = trainers.for_training(opened, initial_weights)
+    trainer = trainers.for_training(task, opened, initial_weights)
     if plan.start_method == "fork" and trainer.loggers:
         import wandb  # noqa: F401  # once here, rather than in rank 0 and again for the test
     trainer.fit(task.model, datamodule=task.data, ckpt_path=opened.checkpoint, weights_only=True)
@@ -110,8 +110,8 @@ def _open(request: OpenRun) -> Opened:
         opened = ask(request)
         os.environ.update(opened.environment)
     if request.plan.external:
-        opened = join(request.plan, opened)
-        tell(Joined(opened.folder))
+        opened = join(request.plan, opened, checked=request.config.run.checks != "off")
+        tell(Joined(opened.folder, request.plan))
     assert opened
     return opened
 

@@ -2,14 +2,16 @@
 
 import traceback
 
+from lightning.pytorch import Trainer
 from torch.multiprocessing import ProcessExitedException
 
-from ..compat.stacks import is_lost_peer
+from ..compat.stacks import is_lost_peer, is_mismatch
 from ..compat.trainer import ObservedTrainer
 from ..errors import Refusal, portable
 from ..protocol.channel import ask
-from ..protocol.messages import Blame, Failed
+from ..protocol.messages import Blame, Failed, Mismatched
 from ..safeguards import heartbeat
+from .error_report import describe
 
 
 class SupervisedTrainer(ObservedTrainer):
@@ -17,18 +19,21 @@ class SupervisedTrainer(ObservedTrainer):
         heartbeat.current().begin()
 
     def on_rank_error(self, error: Exception) -> None:
-        send_failure(error, f"rank {self.global_rank}")
+        send_failure(error, f"rank {self.global_rank}", self)
 
     def on_rank_end(self) -> None:
         heartbeat.current().end()
 
 
-def send_failure(error: Exception, who: str) -> None:
+def send_failure(error: Exception, who: str, trainer: Trainer | None = None) -> None:
     if isinstance(error, Refusal):
         ask(Failed(portable(error), Blame.REFUSAL))
     elif isinstance(error, ProcessExitedException):
         cause = error.signal_name or f"exit status {error.exit_code}"
         ask(Failed(f"rank {error.error_index} ended with {cause}.", Blame.CAUSE))
+    elif is_mismatch(error):
+        place = heartbeat.waiting_place(traceback.extract_tb(error.__traceback__))
+        ask(Mismatched(heartbeat.current().rank, place))
     else:
-        trace = "".join(traceback.format_exception(error)).rstrip()
-        ask(Failed(f"{who} failed.\n{trace}", Blame.ECHO if is_lost_peer(error) else Blame.CAUSE))
+        blame = Blame.ECHO if is_lost_peer(error) else Blame.CAUSE
+        ask(Failed(describe(error, who, trainer), blame))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..config.signatures import Signature, check_value, convert, section
 from ..errors import Refusal, suggest
 from ..planning.plan import OWN_STRATEGIES
 from ..project import forget_folder, is_foreign
+from ..user_code import users_line
 
 # What an argument may be when its annotation names no class. torchvision's transforms pass too.
 _BUILDING_BLOCKS = (Module, Dataset, Sampler)
@@ -96,7 +98,9 @@ def rejected(config: Config, key: str, node: dict[str, Any], error: Exception) -
     named = [name for name in node if re.search(rf"\b{re.escape(str(name))}\b", str(error))]
     named = named or [name for name, value in node.items() if f"'{value}'" in str(error)]
     keys = [f"{key}.{name}" for name in named] or [key]
-    return Refusal(f"{', '.join(map(config.origins.label, keys))}: {error}")
+    line = users_line(traceback.extract_tb(error.__traceback__))
+    labels = ", ".join(map(config.origins.label, keys))
+    return Refusal(f"{line}, for {labels}: {error}" if line else f"{labels}: {error}")
 
 
 def import_class(config: Config, key: str, path: Any) -> type[Any]:

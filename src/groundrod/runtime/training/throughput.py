@@ -21,7 +21,7 @@ class Throughput(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._samples += _size(batch)
+        self._samples += count_rows(batch)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._paused = time.perf_counter()
@@ -37,7 +37,7 @@ class Throughput(Callback):
         pl_module.log("perf/samples_per_s", rate, sync_dist=True, batch_size=1)
 
 
-def _size(batch: Any) -> int:
+def count_rows(batch: Any) -> int:
     """Return the length of the batch's first array."""
     while isinstance(batch, Mapping | list | tuple) and batch:
         first = next(iter(batch.values() if isinstance(batch, Mapping) else batch))

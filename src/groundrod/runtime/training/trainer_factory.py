@@ -7,7 +7,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar, WeightAveraging
 from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.pytorch.strategies import Strategy, StrategyRegistry
+from lightning.pytorch.strategies import DDPStrategy, Strategy, StrategyRegistry
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..checkpointing.best import BestCheckpoint
@@ -17,14 +17,19 @@ from ..checkpointing.resume import Resumer
 from ..checkpointing.weights import InitialWeights
 from ..config.config import Config
 from ..hogwild.strategy import HogwildStrategy
-from ..planning.plan import Plan
+from ..loaders.callback import LoaderSetup
+from ..planning.plan import SHARDED, Plan
 from ..processes import COLLECTIVE_TIMEOUT
 from ..protocol.messages import Opened
 from ..safeguards import boundary
-from ..safeguards.finite import FiniteCheck
+from ..safeguards.alarm import Alarm
+from ..safeguards.callback import Safeguards
 from ..safeguards.heartbeat import Phases
+from ..safeguards.monitor import MonitorCheck
 from ..storage.run_folder import RunFolder
+from .ddp_strategy import OneModelStrategy
 from .logger import RunLogger
+from .metric_pooling import MetricPooling
 from .milestones import Milestones
 from .process_setup import RankSetup
 from .progress import Progress
@@ -58,11 +63,19 @@ class TrainerFactory:
         except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise rejected(self._config, "trainer", self._given, error) from None
 
-    def for_training(self, opened: Opened, initial_weights: Path | None) -> Trainer:
+    def for_training(self, task: Task, opened: Opened, initial_weights: Path | None) -> Trainer:
         arguments = self._recorded(self._arguments(parallel=True), opened)
         callbacks, run = arguments["callbacks"], self._config.run
         folder, resumer = RunFolder(opened.folder), Resumer(self._config)
-        callbacks += [FiniteCheck(), resumer]
+        safeguards = Safeguards(run.checks)
+        if self._plan.start_method == "fork" and self._plan.ranks > 1:
+            safeguards.shared_files.before_ranks_fork(vars(task))
+        callbacks += [safeguards, resumer]
+        if run.monitor and run.checks != "off":
+            callbacks.append(MonitorCheck(run.monitor, Alarm(run.checks)))
+        if self._plan.start_method:  # before the user's callbacks, which read the pooled values
+            first = len(self._set_up())
+            callbacks.insert(first, MetricPooling(in_lockstep=self._plan.strategy != "hogwild"))
         if initial_weights and not opened.checkpoint:
             callbacks.insert(0, InitialWeights(initial_weights))
         if not arguments.get("barebones"):
@@ -90,8 +103,14 @@ class TrainerFactory:
         return Trainer(**self._unrecorded(folder))
 
     def _set_up(self) -> list[Callback]:
-        run = self._config.run
-        return [RankSetup(self._plan, run.compile), RankSeeds(run.seed)]
+        run, strategy = self._config.run, self._plan.strategy
+        loaders = LoaderSetup(
+            run.seed,
+            split=self._given.get("use_distributed_sampler") is not False,
+            even_training=strategy != "hogwild",
+            even_validation=strategy.startswith(SHARDED),  # each forward pass gathers the weights
+        )
+        return [RankSetup(self._plan, run.compile), RankSeeds(run.seed), loaders]
 
     def _unrecorded(self, folder: RunFolder) -> dict[str, Any]:
         arguments = self._arguments(parallel=False)
@@ -127,6 +146,7 @@ class TrainerFactory:
             "devices": devices,
             "num_nodes": plan.num_nodes if parallel else 1,
             "strategy": self._strategy() if parallel else "auto",
+            "use_distributed_sampler": False,  # LoaderSetup splits the data
             "plugins": plugins,
             "callbacks": callbacks,
         }
@@ -146,6 +166,9 @@ class TrainerFactory:
             "process_group_backend": self._plan.backend,
             "timeout": COLLECTIVE_TIMEOUT,
         }
+        if entry["strategy"] is DDPStrategy:
+            options.pop("find_unused_parameters", None)  # it copes with those either way
+            return OneModelStrategy(self._config.run.checks, **options)
         strategy: Strategy = entry["strategy"](**options)
         return strategy
 

@@ -1,0 +1,152 @@
+"""Let the values of `self.log` be pooled over the ranks by name.
+
+This replaces the class of the loops' private result collections. Lightning's own syncs each value
+with a collective of its own, in the order in which this rank has logged. So a value without
+`sync_dist` is one rank's share, and ranks that log different names mix them up or hang.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection
+from torch import Tensor
+from torchmetrics import Metric
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What one rank has logged under one name, for the latest step or for the epoch."""
+
+    key: str
+    names: tuple[str, str]  # as it was logged, and with any `_step` or `_epoch`
+    hook: str
+    loader: int | None  # its index, if there are several
+    to_logger: bool
+    to_bar: bool
+    reduce: str  # mean, sum, min or max
+    sync_dist: bool
+    rank_zero_only: bool
+    metric: str | None  # the attribute, if a torchmetrics object was logged
+    value: float
+    rows: float  # that a mean is over
+    age: int  # the number of `tick`s since it was logged
+    unpooled: bool  # whether it has been logged since it was last published
+
+
+class PooledResults(_ResultCollection):
+    _ticks: int
+    _logged_at: dict[str, int]
+    _sync_dist: set[tuple[str, str]]
+    _pooled: dict[tuple[str, bool], tuple[Logged, Tensor]]  # by key, and whether it is a step's
+    _borrowed: list[Metric]  # computed for other ranks, so Lightning won't reset them
+
+    @classmethod
+    def install(cls, results: Any) -> "PooledResults":
+        results.__class__ = cls
+        vars(results).update(_ticks=0, _logged_at={}, _sync_dist=set(), _pooled={}, _borrowed=[])
+        pooled: PooledResults = results
+        return pooled
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
+        # Step values of the hooks around training_step come too late or too early to be pooled.
+        around = self.training and options["on_step"] and fx != "training_step"
+        if options["sync_dist"] and options["sync_dist_group"] is None and not around:
+            self._sync_dist.add((fx, name))
+            options["sync_dist"] = False
+        super().log(fx, name, value, **options)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def update_metrics(self, key: str, value: Any, batch_size: int) -> None:
+        super().update_metrics(key, value, batch_size)
+        self._logged_at[key] = self._ticks
+        if self._pooled:
+            self._pooled.pop((key, True), None)
+            self._pooled.pop((key, False), None)
+
+    def metrics(self, on_step: bool) -> Any:
+        found = super().metrics(on_step)
+        for (_, of_step), (logged, value) in self._pooled.items():
+            if of_step == on_step and logged.loader == self.dataloader_idx:
+                _enter(logged, value, found["callback"], found["log"], found["pbar"])
+        return found
+
+    def reset(self, metrics: bool | None = None, fx: str | None = None) -> None:
+        super().reset(metrics, fx)
+        if metrics is None and fx is None:
+            self._pooled.clear()
+            while self._borrowed:
+                self._borrowed.pop().reset()
+
+    def tick(self) -> None:
+        self._ticks += 1
+
+    def own_values(self, on_step: bool) -> list[Logged]:
+        found = []
+        for key, result in self.items():
+            meta = result.meta
+            wanted = meta.on_step and result.is_tensor if on_step else meta.on_epoch
+            if result.has_reset or meta.sync.should or not wanted:
+                continue
+            value, rows = 0.0, 1.0
+            if result.is_tensor:
+                value = float((result._forward_cache if on_step else result.value).detach())
+                if meta.is_mean_reduction and not on_step:
+                    rows = float(result.cumulated_batch_size)
+                    value = value / rows if rows else 0.0
+            hook = meta.fx.partition(".")[0]
+            found.append(
+                Logged(
+                    key=key,
+                    names=self._forked_name(result, on_step),
+                    hook=hook,
+                    loader=meta.dataloader_idx,
+                    to_logger=meta.logger,
+                    to_bar=meta.prog_bar,
+                    reduce=meta.reduce_fx.__name__,
+                    sync_dist=(hook, meta.name) in self._sync_dist,
+                    rank_zero_only=meta.sync.rank_zero_only,
+                    metric=None if result.is_tensor else meta.metric_attribute,
+                    value=value,
+                    rows=rows,
+                    age=self._ticks - self._logged_at[key],
+                    unpooled=(key, on_step) not in self._pooled,
+                )
+            )
+        return found
+
+    def compute(self, logged: Logged, metric: Any) -> Any:
+        """Compute a torchmetrics object, which this rank may not have logged."""
+        own = self.get(logged.key)
+        if own is not None and not own.has_reset:
+            return own.compute()
+        self._borrowed.append(metric)
+        return metric.compute()
+
+    def publish(self, trainer: Trainer, logged: Logged, value: Tensor, on_step: bool) -> None:
+        """Make `value` the one that callbacks, schedulers, loggers and the bar get."""
+        self._pooled[logged.key, on_step] = logged, value
+        if trainer.sanity_checking:
+            return
+        connector, to_log = trainer._logger_connector, dict[str, Any]()
+        _enter(logged, value, connector._callback_metrics, to_log, connector._progress_bar_metrics)
+        connector._logged_metrics.update(to_log)
+        if logged.loader is not None:  # the loop has stored this rank's own; the first entry wins
+            trainer.fit_loop.epoch_loop.val_loop._logged_outputs.insert(0, to_log)
+
+
+def _enter(logged: Logged, value: Tensor, for_callbacks: Any, for_logger: Any, bar: Any) -> None:
+    name, forked_name = logged.names
+    for_callbacks[name] = for_callbacks[forked_name] = value
+    if logged.to_logger:
+        for_logger[forked_name] = value
+    if logged.to_bar:
+        bar[forked_name] = value.item()
+
+
+def pool_results(trainer: Trainer) -> tuple[PooledResults, PooledResults]:
+    """Replace the collections of training and of validation, and return them."""
+    loop = trainer.fit_loop.epoch_loop
+    return PooledResults.install(loop._results), PooledResults.install(loop.val_loop._results)

@@ -1,0 +1,57 @@
+"""Split an IterableDataset over the ranks and their loader workers."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from .dealing import Rules, deal
+from .random_streams import SideStream
+
+
+class DealtStream(IterableDataset[Any]):
+    """Yields one reader's share of a stream, as collated batches.
+
+    Every reader goes through the whole stream with the same random numbers, and keeps its part.
+    """
+
+    def __init__(
+        self,
+        stream: IterableDataset[Any],
+        batch_size: int | None,
+        drop_last: bool,
+        collate: Callable[[Any], Any],
+        rank: int,
+        ranks: int,
+    ) -> None:
+        self.stream = stream
+        self._batch_size, self._drop_last, self._collate = batch_size, drop_last, collate
+        self._rank = rank
+        regroup = batch_size is not None and not drop_last
+        self._rules = Rules(ranks, regroup, "drop" if drop_last else "repeat")
+        self._seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))  # set by seed_everything
+        self.passes = 0
+
+    def allow_uneven(self) -> None:
+        """Repeat no row just to give the ranks equally many batches."""
+        self._rules = replace(self._rules, leftover="uneven")
+
+    def __iter__(self) -> Iterator[Any]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        stream, self.passes = SideStream(self._seed, self.passes), self.passes + 1
+        rounds = stream.drawing(deal(self._batches(), self._rules))
+        for each in islice(rounds, worker, None, workers):
+            yield from map(self._collate, each.batches[self._rank : self._rank + 1])
+
+    def _batches(self) -> Iterator[Any]:
+        rows = iter(self.stream)
+        if self._batch_size is None:
+            yield from rows
+            return
+        while batch := list(islice(rows, self._batch_size)):
+            if len(batch) == self._batch_size or not self._drop_last:
+                yield batch

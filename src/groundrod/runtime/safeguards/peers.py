@@ -1,0 +1,62 @@
+"""The runtime's own exchanges between ranks, kept apart from the user's collectives.
+
+gloo pairs collectives by their order alone. If ours shared a group with the user's, one that the
+user calls on a single rank would be answered by one of ours, with garbage or a crash. On another
+group it just waits, and the watchdog can say where.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from torch import distributed
+
+from ..processes import COLLECTIVE_TIMEOUT
+
+T = TypeVar("T")
+
+
+def group() -> Any:
+    """Return our group, or None for the default one. All ranks first call this together."""
+    in_group = distributed.is_available() and distributed.is_initialized()
+    return _beside(distributed.group.WORLD) if in_group else None
+
+
+@lru_cache(1)
+def _beside(world: object) -> Any:
+    return new_group()
+
+
+def new_group() -> Any:
+    """Make a further group of all ranks. Under NCCL that would cost GPU memory, so return None."""
+    is_gloo = distributed.get_backend() == "gloo"
+    return distributed.new_group(timeout=COLLECTIVE_TIMEOUT) if is_gloo else None
+
+
+def gather(own: T) -> list[T]:
+    """Return every rank's value, in the order of the ranks."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return [own]
+    values = [own] * distributed.get_world_size()
+    distributed.all_gather_object(values, own, group())
+    return values
+
+
+def scatter(shares: Sequence[T] | None) -> T:
+    """Return this rank's share of those that rank 0 passes."""
+    own: list[Any] = [None]
+    distributed.scatter_object_list(own, shares and list(shares), src=0, group=group())
+    share: T = own[0]
+    return share
+
+
+@contextmanager
+def checked_collectives(enabled: bool) -> Iterator[None]:
+    """Make a group that is created in this block compare each collective across the ranks."""
+    level = distributed.get_debug_level()
+    distributed.set_debug_level(distributed.DebugLevel.DETAIL if enabled else level)
+    try:
+        yield
+    finally:
+        distributed.set_debug_level(level)
