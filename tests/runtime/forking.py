@@ -4,8 +4,12 @@ import inspect
 import os
 import sys
 import traceback
+from datetime import timedelta
+from functools import partial
+from unittest.mock import patch
 
 import torch
+from torch import distributed
 
 
 def fork(function, out, err):
@@ -24,6 +28,29 @@ def fork(function, out, err):
     finally:
         sys.stdout.flush()
         os._exit(code)
+
+
+def on_ranks(count, function):
+    """Call `function(rank)` in `count` forks that form a gloo group, and require that all pass."""
+
+    def join_and_call(rank):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        options = {"rank": rank, "world_size": count, "timeout": timedelta(seconds=60)}
+        distributed.init_process_group(
+            "gloo", store=distributed.FileStore("ranks", count), **options
+        )
+        function(rank)
+        distributed.barrier()
+        return 0
+
+    pids = [fork(partial(join_and_call, rank), 1, 2) for rank in range(count)]
+    assert [os.waitpid(pid, 0)[1] for pid in pids] == [0] * count, "see the captured output"
+
+
+def as_rank(rank, ranks):
+    """Pretend to be a rank, for code that calls no collective."""
+    fakes = {"is_initialized": lambda: True, "get_rank": lambda: rank}
+    return patch.multiple(distributed, get_world_size=lambda: ranks, **fakes)
 
 
 def pytest_configure(config):

@@ -1,8 +1,15 @@
 import pytest
-from torch.utils.data import BatchSampler, DataLoader
+import torch
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from groundrod.runtime import Refusal
-from groundrod.runtime.compat.loaders import keep_errors_whole, set_batch_sampler
+from groundrod.runtime.compat.loaders import (
+    frames_in_worker,
+    keep_errors_whole,
+    set_batch_sampler,
+    set_sampler_epoch,
+    with_indices_from,
+)
 
 from warm import linux
 
@@ -14,6 +21,24 @@ def test_batch_sampler_is_replaced_though_dataloader_forbids_it():
     set_batch_sampler(loader, batches)
     assert [batch.tolist() for batch in loader] == [[3, 2, 1]]
     assert list(loader.sampler) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("batch_size", "indices"), [(2, [[3], [1, 0]]), (None, [3, 1])])
+def test_copy_of_a_loader_takes_other_indices_without_its_constructor(batch_size, indices):
+    class Own(DataLoader):
+        def __init__(self):
+            super().__init__(torch.arange(4), batch_size)
+
+    loader = Own()
+    twin = with_indices_from(loader, indices)
+    assert (type(twin), len(twin), [batch.tolist() for batch in twin]) == (Own, 2, indices)
+    assert torch.hstack(list(loader)).tolist() == [0, 1, 2, 3]
+
+
+def test_epoch_reaches_a_sampler():
+    loader = DataLoader(range(4), 2, sampler=DistributedSampler(range(4), 1, 0))
+    set_sampler_epoch(loader, 7)
+    assert loader.sampler.epoch == 7
 
 
 def load_raising(error):
@@ -34,5 +59,6 @@ def test_refusal_comes_whole_from_a_worker_and_other_errors_keep_their_traceback
     assert (caught.value.problem, caught.value.fix) == ("it is bad.", "a good one")
     with pytest.raises(Refusal, match=r"^it is bad\.$"):
         load_raising(Local("it is bad."))
-    with pytest.raises(ValueError, match="in collate"):
+    with pytest.raises(ValueError, match="in collate") as caught:
         load_raising(ValueError("it is bad."))
+    assert frames_in_worker(caught.value)[-1].line == "raise error"

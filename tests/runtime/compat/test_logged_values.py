@@ -57,3 +57,19 @@ def test_names_can_be_forgotten(make_trainer):
     assert len(trainer.fit_loop.epoch_loop._results) == 2
     logged_values.forget_epoch_logs(trainer)
     assert len(trainer.fit_loop.epoch_loop._results) == 0
+
+
+def test_names_of_several_loaders_are_known_in_the_sanity_check(make_trainer):
+    seen = []
+
+    class Twice(tiny.Line):
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self.log("loss", 1.0, batch_size=1)
+
+        def on_validation_end(self):
+            seen.append(logged_values.validation_names(self.trainer))
+
+    data = tiny.Points()
+    trainer = make_trainer(num_sanity_val_steps=1, limit_train_batches=1)
+    trainer.fit(Twice(), data.train_dataloader(), [data.val_dataloader()] * 2)
+    assert seen[0] == {"loss/dataloader_idx_0", "loss/dataloader_idx_1"}

@@ -13,7 +13,13 @@ class Diary(Callback, LoopListener):
         self.entries = []
         events = [name for name in vars(LoopListener) if not name.startswith("_")]
         hooks = ["on_train_epoch_start", "on_train_batch_start", "on_train_epoch_end"]
-        for name in (*events, *hooks, "on_validation_start", "on_validation_epoch_end"):
+        for name in (
+            *events,
+            *hooks,
+            "on_train_start",
+            "on_validation_start",
+            "on_validation_epoch_end",
+        ):
             setattr(self, name, partial(self.note, name))
 
     def note(self, name, *arguments):
@@ -25,7 +31,8 @@ def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
     listen(trainer, diary)
     trainer.fit(tiny.Line(), tiny.Points())
     assert diary.entries == [
-        *["before_fit_loop", "on_train_epoch_start", "before_epoch", "before_first_batch"],
+        *["before_fit_loop", "on_train_start", "before_first_epoch"],
+        *["on_train_epoch_start", "before_epoch", "before_first_batch"],
         *["before_batch", "on_train_batch_start", "after_batch"] * 2,
         *["before_validation", "on_validation_start", "after_validation_batches"],
         *["on_validation_epoch_end", "after_validation_hooks", "after_validation"],

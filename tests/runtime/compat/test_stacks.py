@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import threading
 import time
@@ -11,9 +12,10 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader
 
-from groundrod.runtime.compat.stacks import activity, is_lost_peer
+from groundrod.runtime.compat.stacks import activity, is_lost_peer, is_lost_worker, is_mismatch
+from groundrod.runtime.safeguards.peers import checked_collectives
 
-from forking import fork
+from forking import fork, on_ranks
 from warm import linux
 
 
@@ -85,3 +87,28 @@ def test_wait_for_another_rank_and_its_loss_are_recognised():
     assert [os.waitpid(pid, 0)[1] for pid in ranks] == [0, 0]
     assert Path("seen").read_text() == "waiting for ranks"
     assert not is_lost_peer(RuntimeError("shapes cannot be multiplied"))
+
+
+@linux
+def test_different_collectives_are_recognised():
+    def differ(rank):
+        with checked_collectives(True):
+            group = distributed.new_group()
+        with pytest.raises(RuntimeError) as caught:
+            distributed.all_reduce(torch.ones(1 + rank), group=group)
+        assert is_mismatch(caught.value), caught.value
+
+    on_ranks(2, differ)
+    assert not is_mismatch(RuntimeError("size mismatch"))
+
+
+@linux
+def test_killed_worker_is_told_from_one_that_raises():
+    def raises(batch):
+        raise RuntimeError("its own")
+
+    for collate, lost in ((raises, False), (lambda _: os.kill(os.getpid(), signal.SIGKILL), True)):
+        options = {"multiprocessing_context": "fork", "collate_fn": collate}
+        with pytest.raises(RuntimeError) as caught:
+            list(DataLoader(range(1), num_workers=1, **options))
+        assert is_lost_worker(caught.value) == lost

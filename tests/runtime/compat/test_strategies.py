@@ -44,3 +44,11 @@ def test_one_fsdp_rank_gets_true_channels_last_gradients_only_with_the_patch(pat
     strategy.setup(SimpleNamespace(lightning_module=layer))
     plain(images).square().sum().backward()
     assert torch.allclose(layer.weight.grad, plain.weight.grad, 1e-3, 1e-3) == patched
+
+
+@pytest.mark.parametrize(("ranks", "automatic"), [(2, True), (2, False), (1, True)])
+def test_only_a_skip_that_others_would_wait_for_becomes_a_loss(ranks, automatic):
+    module = SimpleNamespace(automatic_optimization=automatic)
+    strategy = SimpleNamespace(world_size=ranks, lightning_module=module, root_device="cpu")
+    assert strategies.zero_for_a_skip(strategy, "loss") == "loss"
+    assert (strategies.zero_for_a_skip(strategy, None) is not None) == (ranks > 1 and automatic)

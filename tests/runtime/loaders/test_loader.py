@@ -1,5 +1,4 @@
 import random
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,10 +12,7 @@ from groundrod.runtime.planning.facts import Facts, this_system
 from groundrod.runtime.planning.request import Request
 from groundrod.runtime.planning.rules import make_plan
 
-
-def as_rank(rank, ranks):
-    fakes = {"is_initialized": lambda: True, "get_rank": lambda: rank}
-    return patch.multiple(torch.distributed, get_world_size=lambda: ranks, **fakes)
+from forking import as_rank
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

@@ -78,6 +78,7 @@ def test_principles(facts, wanted):
     request, plan = plan_or_follow(facts, wanted)
     assert plan == make_plan(facts, request)
     decisions = set(vars(plan)) - {"gpu_ids", "environment", "reasons", "warnings"}
+    decisions -= {"sets_workers", "repairs", "safeguards"}  # these follow from the others
     assert all(plan.reasons[name] for name in decisions)
 
     # An explicit choice is never swapped.

@@ -1,9 +1,10 @@
 """What last.ckpt holds beyond Lightning's own keys. This is part of the run format."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from torch import Tensor
 
+from .frozen_state import FrozenState
 from .overrides import Snapshot
 
 POSITION = "run_position"  # its key in the checkpoint
@@ -27,5 +28,6 @@ class Position(TypedDict):
     settings: str  # a change of these lifts `stopped`
     initial: Snapshot
     gradients: dict[str, Tensor]  # that manual optimization has accumulated
+    frozen: NotRequired[FrozenState]  # what has changed since training began; new in 0.2.0
     ranks: list[RankState]
     rows: int  # of metrics.csv

@@ -17,6 +17,7 @@ from ..loaders.shard import Shard
 from ..safeguards import peers
 from . import overrides
 from .files import read_checkpoint
+from .frozen_state import changes, get_frozen_state, set_frozen_state
 from .position import POSITION, Position, RankState
 from .random_state import get_random_state, set_random_state
 from .weights import require_fit
@@ -101,6 +102,7 @@ class Resumer(Callback, loop_events.LoopListener):
             "settings": self._settings,
             "initial": self._initial,
             "gradients": gradients,
+            "frozen": changes(self._frozen_at_start, get_frozen_state(module)),
             "ranks": ranks,
             "rows": rows,
         }
@@ -116,8 +118,17 @@ class Resumer(Callback, loop_events.LoopListener):
         # Early stopping or a reached target still holds, unless a setting has changed.
         trainer.should_stop |= saved["stopped"] and saved["settings"] == self._settings
         self._tuned = copy.deepcopy(overrides.group_options(trainer))
-        if saved["epoch_over"]:
-            self._checkpoint = {}
+
+    def before_first_epoch(self) -> None:
+        self._frozen_at_start = get_frozen_state(self._trainer.lightning_module)
+        if self._checkpoint:
+            self._restore_frozen_state()
+            if self._checkpoint[POSITION]["epoch_over"]:
+                self._checkpoint = {}
+
+    def _restore_frozen_state(self) -> None:
+        if frozen := self._checkpoint[POSITION].get("frozen"):
+            set_frozen_state(self._trainer.lightning_module, frozen)
 
     def _stretch(self, saved: Position) -> tuple[int, int]:
         """Return an epoch's batches now and at the save. Devices and batch size change them."""
@@ -130,6 +141,7 @@ class Resumer(Callback, loop_events.LoopListener):
             strict = self._trainer.lightning_module.strict_loading
             self._trainer.strategy.load_model_state_dict(self._checkpoint, strict)
             overrides.set_group_options(self._trainer, self._tuned)
+            self._restore_frozen_state()
 
     def before_first_batch(self) -> None:
         if not self._checkpoint:

@@ -16,6 +16,7 @@ class LoopListener:
     """The events, in their order."""
 
     def before_fit_loop(self) -> None: ...
+    def before_first_epoch(self) -> None: ...  # after on_train_start
     def before_epoch(self) -> None: ...  # after on_train_epoch_start
     def before_first_batch(self) -> None: ...
     def before_batch(self) -> None: ...  # before it is fetched
@@ -51,6 +52,11 @@ class _Fit(_FitLoop):
         for listener in listeners(self.trainer):
             listener.before_fit_loop()
         super().run()
+
+    def on_run_start(self) -> None:
+        super().on_run_start()
+        for listener in listeners(self.trainer):
+            listener.before_first_epoch()
 
     def on_advance_end(self) -> None:
         stock = call._call_callback_hooks

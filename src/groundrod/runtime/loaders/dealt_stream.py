@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .dealing import Rules, deal
 from .random_streams import SideStream
@@ -55,3 +55,13 @@ class DealtStream(IterableDataset[Any]):
         while batch := list(islice(rows, self._batch_size)):
             if len(batch) == self._batch_size or not self._drop_last:
                 yield batch
+
+
+class DealtStreamLoader(DataLoader[Any]):
+    """Counts the passes for workers that start anew for each, with a fresh copy of the stream."""
+
+    def __iter__(self) -> Any:
+        batches = super().__iter__()
+        if isinstance(self.dataset, DealtStream) and self.num_workers:
+            self.dataset.passes += 1
+        return batches

@@ -19,7 +19,7 @@ from torch.utils.data import (
 from ..compat.loaders import set_batch_sampler
 from ..planning.plan import Plan
 from ..safeguards import boundary
-from .dealt_stream import DealtStream
+from .dealt_stream import DealtStream, DealtStreamLoader
 from .random_streams import seed_stream
 from .shard import Shard, ShardBatches
 
@@ -67,7 +67,7 @@ def loader(
             collate = collate_fn or (default_collate if batch_size else default_convert)
             dataset = DealtStream(dataset, batch_size, drop_last, collate, rank, ranks)
             settings |= {"batch_size": None, "drop_last": False, "collate_fn": _as_it_is}
-        result = DataLoader(dataset, shuffle=shuffle, **settings)
+        result = (DealtStreamLoader if shard else DataLoader)(dataset, shuffle=shuffle, **settings)
     else:
         own = Shard(dataset, ranks, rank, shuffle, batch_size or 1, drop_last)
         # Starting a pass draws a number, which must not shift the stream that dropout uses.

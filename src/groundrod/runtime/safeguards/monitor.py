@@ -3,9 +3,10 @@
 import ast
 import inspect
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from types import ModuleType
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -40,9 +41,9 @@ class MonitorCheck(Callback):
             return
         numbered = any(name.startswith(f"{monitor}/dataloader_idx_") for name in names)
         near = get_close_matches(monitor.lower(), [name.lower() for name in names], cutoff=0.7)
-        owners = [*pl_module.modules(), *vars(trainer)["callbacks"]]
+        mentions = _mentions(monitor, [*pl_module.modules(), *vars(trainer)["callbacks"]])
         # A module with several loaders may log their mean itself, under the plain name.
-        if (numbered or near) and _mentions(monitor, owners) <= numbered:
+        if not _may_also_be_plain(mentions) if numbered else near and not mentions:
             self._alarm.error("monitor", *not_logged(monitor, names))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -51,17 +52,34 @@ class MonitorCheck(Callback):
             self._alarm.warn("monitor", *not_logged(self._monitor, names))
 
 
-def _mentions(name: str, owners: Iterable[object]) -> int:
-    """Count the texts, in the files that define `owners`, which can give this name."""
+def _mentions(name: str, owners: Iterable[object]) -> list[str]:
+    """Return the function of each text that can give this name, in the files of `owners`."""
     name = re.sub(r"_(step|epoch)$", "", name)
-    modules = {inspect.getmodule(kind) for owner in owners for kind in type(owner).__mro__}
-    count = 0
-    for module in modules:
+    classes = {kind for owner in owners for kind in type(owner).__mro__}
+    found = []
+    for module in {inspect.getmodule(kind) for kind in classes}:
         with suppress(OSError, TypeError):  # it has no source
             if module and is_users_file(inspect.getfile(module)):
-                nodes = ast.walk(ast.parse(inspect.getsource(module)))
-                count += sum(_can_give(node, name) for node in nodes)
-    return count
+                for part in _parts_in_use(module, classes):
+                    count = sum(_can_give(node, name) for node in ast.walk(part))
+                    found += [getattr(part, "name", "")] * count
+    return found
+
+
+def _parts_in_use(module: ModuleType, classes: Collection[type]) -> Iterator[ast.stmt]:
+    """Yield a file's statements and methods, but not those of its other tasks and callbacks."""
+    for part in ast.parse(inspect.getsource(module)).body:
+        kind = getattr(module, part.name, None) if isinstance(part, ast.ClassDef) else None
+        if not isinstance(part, ast.ClassDef) or not isinstance(kind, type):
+            yield part
+        elif kind in classes or not issubclass(kind, LightningModule | Callback):
+            yield from part.body
+
+
+def _may_also_be_plain(mentions: list[str]) -> bool:
+    """Tell whether more places log a name than the one that Lightning has numbered."""
+    others = [each for each in mentions if not re.match("(validation|test)_step|configure_", each)]
+    return len(others) > ("validation_step" not in mentions)
 
 
 def _can_give(node: ast.AST, name: str) -> bool:

@@ -103,9 +103,9 @@ class OneModelStrategy(DDPStrategy):
 
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
         """Fill up a tensor with fewer rows than another rank's, as Lightning's padding would."""
-        if group is None and distributed.is_initialized():
-            counts: list[Any] = [None] * self.world_size
-            distributed.all_gather_object(counts, tensor.shape[:1])
+        if distributed.is_initialized():
+            counts: list[Any] = [None] * distributed.get_world_size(group)
+            distributed.all_gather_object(counts, tensor.shape[:1], group)
             if len(set(counts)) > 1 and all(count and count[0] for count in counts):
                 tensor = tensor[torch.arange(max(counts)[0]) % len(tensor)]
                 self._alarm.warn(
