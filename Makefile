@@ -64,13 +64,15 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m mypy
 	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache --no-logo  # only: template
 
-.PHONY: bench bench-patches faults test-cuda test-windows  # only: template
+.PHONY: bench bench-patches faults situations test-cuda test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 bench-patches: $(call needs,base)  # only: template
 	@$(INTERPRETER) benchmarks/patches.py  # only: template
 faults: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
+situations: $(call needs,dev)  # only: template
+	@$(INTERPRETER) tests/plain/publish.py $(ARGS)  # only: template
 test-cuda: $(call needs,dev)  # only: template
 	$(INTERPRETER) -m pytest tests/cuda $(ARGS)  # only: template
 test-windows:  # only: template

@@ -13,6 +13,7 @@ import numpy as np
 from measuring import HERE, Figures, measure
 from PIL import Image
 from publishing import RESULTS, publish
+from turns import training_seconds
 
 Jobs = dict[str, Callable[[], Figures]]
 TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
@@ -59,6 +60,19 @@ def memory(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "hogwild_memory": ours(*classic, memory=True),
         "lightning_memory": baseline("stock_lightning", root, memory=True),
+    }
+
+
+def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
+    classic = ["-m", "groundrod", "train", "mnist_classic", *TWO, "trainer.max_epochs=4"]
+    classic += [f"data.root={root}", "data.source=full"]
+    modes = ["stop", "off"][:: -1 if repeat % 2 else 1]
+    return {
+        f"checks_{name}": partial(
+            training_seconds,
+            {mode: [*classic, f"trainer.strategy={name}", f"run.checks={mode}"] for mode in modes},
+        )
+        for name in ("hogwild", "ddp")
     }
 
 
@@ -116,7 +130,10 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
-GROUPS = {each.__name__: each for each in (mnist, memory, commands, pong, cartpole, images, gpu)}
+GROUPS = {
+    each.__name__: each
+    for each in (mnist, memory, safeguards, commands, pong, cartpole, images, gpu)
+}
 
 
 def main() -> None:

@@ -35,6 +35,8 @@ def cpu_rows() -> list[Row]:
         Row(*hogwild, "plain Hogwild", "plain_hogwild:rate", 3),
         Row(*hogwild, "two bare loops", "ceiling:rate", 0.8),
         Row("Classic network, `ddp`, samples/s", f"classic_ddp:{RATE}", *stock, 2.5),
+        _cost_of_safeguards("hogwild"),
+        _cost_of_safeguards("ddp"),
         Row(*pong, "stepwise LSTM A3C", "stepwise_a3c:rate", 4),
         Row(*pong, "SB3's A2C", "sb3_pong:rate", 4),
         Row("`image_folder`, `auto` workers, samples/s", f"workers_auto:{RATE}", *fixed, 0.9),
@@ -46,6 +48,11 @@ def cpu_rows() -> list[Row]:
         Row("`runs`, with ten runs, s", "runs:seconds", *importing, 0.1, False),
         Row(*memory, stock[0], "lightning_memory:memory", 1, False),
     ]
+
+
+def _cost_of_safeguards(strategy: str) -> Row:
+    measure, job = f"Classic network with safeguards, `{strategy}`, s", f"checks_{strategy}"
+    return Row(measure, f"{job}:stop", "`run.checks=off`", f"{job}:off", 1.02, False)
 
 
 def gpu_rows() -> list[Row]:

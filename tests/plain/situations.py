@@ -176,8 +176,9 @@ SITUATIONS = [
 
 def settings(situation, strategy, ranks, folder):
     """The words after `train`. With one process, `ranks` batches make a step."""
-    Path("plain.yaml").write_text("trainer: {accelerator: cpu}\n")
-    words = ["plain.yaml", f"model._target_=plain_modules.{situation.module}", f"run.dir={folder}"]
+    config = Path(folder).with_name("plain.yaml")
+    config.write_text("trainer: {accelerator: cpu}\n")
+    words = [str(config), f"model._target_=plain_modules.{situation.module}", f"run.dir={folder}"]
     words += [
         f"trainer.max_epochs={situation.epochs}",
         f"run.monitor={situation.monitor or 'null'}",

@@ -1,0 +1,55 @@
+"""Compare runs that take short turns on the machine, so that its swings reach all of them alike."""
+
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from measuring import Figures, start
+
+_TURN, _POLL = 0.1, 0.01
+
+
+def training_seconds(runs: dict[str, list[str]]) -> Figures:
+    """Return how long each command trains after its first epoch, validation and saves included."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folders, families = {name: Path(scratch, name) for name in runs}, {}
+        try:
+            for name, folder in folders.items():
+                folder.mkdir()
+                process = start([*runs[name], "callbacks.gate._target_=stopwatch.Gate"], folder)
+                while not (folder / "ready").exists():
+                    if process.poll() is not None:
+                        sys.exit((folder / "output").read_text())
+                    time.sleep(_POLL)
+                root = psutil.Process(process.pid)
+                families[name] = [root, *root.children(recursive=True)]
+                _signal(families[name], "suspend")
+                (folder / "go").touch()
+            seconds = dict.fromkeys(runs, 0.0)
+            while unfinished := [name for name in runs if not (folders[name] / "done").exists()]:
+                for name in unfinished:
+                    seconds[name] += _take_turn(families[name], folders[name])
+            return seconds
+        finally:
+            for family in families.values():
+                _signal(family, "kill")
+
+
+def _take_turn(family: list[psutil.Process], folder: Path) -> float:
+    if family[0].status() == psutil.STATUS_ZOMBIE:
+        sys.exit((folder / "output").read_text())
+    began = time.perf_counter()
+    _signal(family, "resume")
+    while time.perf_counter() - began < _TURN and not (folder / "done").exists():
+        time.sleep(_POLL)
+    _signal(family, "suspend")
+    return time.perf_counter() - began
+
+
+def _signal(family: list[psutil.Process], action: str) -> None:
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            getattr(process, action)()

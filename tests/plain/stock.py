@@ -1,0 +1,20 @@
+"""Train one of the plain modules with nothing but Lightning, as the control."""
+
+import sys
+
+from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import plain_modules
+
+if __name__ == "__main__":
+    module, strategy, devices, epochs, monitor = sys.argv[1:]
+    seed_everything(0, workers=True)
+    Trainer(
+        accelerator="cpu",
+        strategy=strategy,
+        devices=int(devices),
+        max_epochs=int(epochs),
+        callbacks=[ModelCheckpoint(monitor=monitor or None)],
+        enable_progress_bar=False,
+    ).fit(getattr(plain_modules, module)())
