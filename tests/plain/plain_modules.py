@@ -111,6 +111,20 @@ class OddRows(Ordinary):
         return data.DataLoader(table(7), 1)
 
 
+class ShufflesByHand(Ordinary):
+    def __init__(self):
+        super().__init__()
+        self.rows = data.Subset(table(60), list(range(48)))
+
+    def on_train_epoch_start(self):
+        random.shuffle(self.rows.indices)
+
+    on_train_start = on_validation_epoch_end = on_train_epoch_end = on_train_epoch_start
+
+    def train_dataloader(self):
+        return data.DataLoader(self.rows, 4)
+
+
 class Noise(data.Dataset):
     def __len__(self):
         return 12
@@ -188,6 +202,11 @@ class OwnMean(Unsynced):
 
     def on_validation_epoch_end(self):
         self.log("val/square", torch.cat(self.values).mean())
+
+
+class OwnMedian(OwnMean):
+    def on_validation_epoch_end(self):
+        self.log("val/typical", torch.cat(self.values).median())
 
 
 class TorchMetrics(Unsynced):
@@ -281,6 +300,11 @@ class Recomputed(Ordinary):
         return checkpoint(self.head, hidden, use_reentrant=True)[:, 0]
 
 
+class QuasiNewton(Ordinary):
+    def configure_optimizers(self):
+        return torch.optim.LBFGS(self.parameters(), max_iter=4, line_search_fn="strong_wolfe")
+
+
 class Gan(Ordinary):
     def __init__(self):
         super().__init__()
@@ -325,6 +349,12 @@ class GathersOnRankZero(Ordinary):
     def on_train_epoch_end(self):
         if self.global_rank == 0:
             self.all_gather(self.head.bias)
+
+
+class SavesOnRankZero(Ordinary):
+    def on_train_epoch_end(self):
+        if self.trainer.is_global_zero:
+            self.trainer.save_checkpoint(Path(self.trainer.default_root_dir, "mine.ckpt"))
 
 
 class DifferentCollectives(Ordinary):

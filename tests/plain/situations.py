@@ -134,6 +134,7 @@ SITUATIONS = [
     everywhere("SubsetBatchSampler", "that inside a `BatchSampler`", same_rows_and_sizes),
     everywhere("OwnBatchSampler", "a batch sampler of your own", same_batches),
     everywhere("OddRows", "rows that don't divide by the ranks", same_rows),
+    everywhere("ShufflesByHand", "a dataset that hooks shuffle", same_rows_and_sizes),
     everywhere("Augmentation", "random augmentation in workers", distinct_draws),
     everywhere(
         "UnsplitStream",
@@ -147,6 +148,9 @@ SITUATIONS = [
     everywhere("Unsynced", "metrics without `sync_dist`", same_metrics),
     everywhere("NamesByBatch", "metric names that depend on the batch", same_metrics),
     everywhere("OwnMean", "a mean taken at the epoch's end", same_metrics),
+    everywhere(
+        "OwnMedian", "a median taken there", says("val/typical", "torchmetrics", code=0), warns=True
+    ),
     everywhere("TorchMetrics", "torchmetrics, one logged for a rare class", same_metrics),
     everywhere("TwoLoaders", "two validation loaders", same_metrics, monitor=None),
     everywhere("Plateau", "a plateau scheduler and early stopping", same_decisions, epochs=8),
@@ -157,6 +161,7 @@ SITUATIONS = [
     Situation("ThawByHand", "layers frozen and unfrozen by hand", same_weights, one_model),
     Situation("Experts", "layers that only some batches use", same_weights, one_model),
     Situation("Recomputed", "reentrant activation checkpointing", same_weights, one_model),
+    Situation("QuasiNewton", "LBFGS with a line search", one_model, says("LBFGS", code=1)),
     everywhere("Gan", "a GAN", one_model),
     Situation(
         "EditsOnRankZero", "weights edited on rank 0 alone", says("head.weight", code=1), finishes
@@ -164,6 +169,11 @@ SITUATIONS = [
     Situation("ZeroLoss", "a batch skipped with a zero loss", same_weights, one_model),
     Situation("NoLoss", "a batch skipped by returning `None`", same_weights, one_model),
     everywhere("GathersOnRankZero", "`all_gather` on rank 0 alone", _WAITS),
+    everywhere(
+        "SavesOnRankZero",
+        "`save_checkpoint` on rank 0 alone",
+        says(line_of("SavesOnRankZero", "save_checkpoint"), code=1),
+    ),
     Situation(
         "DifferentCollectives", "ranks in different collectives", says(*_DIFFERENT, code=1), None
     ),

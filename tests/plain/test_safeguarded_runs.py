@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.pytorch.callbacks import BackboneFinetuning
-from torch.utils.data import DataLoader
+from torch.utils.checkpoint import checkpoint as recompute
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler
 
 import fragile
 import plain_modules
@@ -98,6 +99,106 @@ class LogsTheMeanLater(plain_modules.TwoLoaders):
 def test_monitor_that_the_sanity_check_doesnt_log_raises_no_alarm(monitor):
     train(LogsTheMeanLater, f"run.monitor={monitor}")
     assert (summary("run")["metrics"][monitor], summary("run")["warnings"]) == (1, [])
+
+
+class LogsAfterAWarmUp(plain_modules.Ordinary):
+    def on_validation_epoch_end(self):
+        if self.current_epoch > 0:
+            self.log("distance", 1.0)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_monitor_may_start_late_and_is_missed_only_at_the_end(epochs):
+    train(LogsAfterAWarmUp, "run.monitor=distance", f"trainer.max_epochs={epochs}", *TWO)
+    assert Path("run/checkpoints/best.ckpt").exists() == (epochs == 2)
+    assert len(summary("run")["warnings"]) == (epochs == 1)
+
+
+class PreparesAMean(plain_modules.Ordinary):
+    mean, downloaded = 0.0, False
+
+    def prepare_data(self):
+        self.mean, self.downloaded, self.never_used = 5.0, True, [1]
+
+
+def test_default_that_prepare_data_replaces_on_one_rank_gets_a_warning():
+    train(PreparesAMean, *TWO)
+    assert ["sets self.mean" in text for text in summary("run")["warnings"]] == [True]
+
+
+class Curriculum(plain_modules.Ordinary):
+    def train_dataloader(self):
+        return DataLoader(plain_modules.table(48), 4, sampler=SubsetRandomSampler(range(16)))
+
+    def on_train_epoch_start(self):
+        self.trainer.train_dataloader.sampler.indices = range(32, 48)
+
+
+def test_sampler_is_run_after_the_hooks_that_may_change_it():
+    train(Curriculum, *TWO)
+    batches = Outcome.read(0, "", "run").batches(0)
+    assert sorted(row for batch in batches for row in batch) == list(range(32, 48))
+
+
+class Paired(plain_modules.Ordinary):
+    def train_dataloader(self):
+        return [DataLoader(plain_modules.table(size), 4) for size in (40, 12)]
+
+    def on_train_batch_start(self, batch, batch_idx):
+        self.seen["train"].append([len(each[0]) for each in batch])
+
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch[0]) + self.loss(batch[1])
+
+
+def test_batches_of_several_loaders_keep_their_size():
+    train(Paired, *TWO)
+    assert [rank["train"] for rank in ranks()] == [[[4, 4]] * 10] * 2
+
+
+class Generated(IterableDataset):
+    def __iter__(self):
+        return ((torch.randn(4), 0.0 * torch.ones(()), 0) for _ in range(40))
+
+
+class Generates(plain_modules.Ordinary):
+    def train_dataloader(self):
+        return DataLoader(Generated(), 8)
+
+
+class ShuffledShare(IterableDataset):
+    def __iter__(self):
+        order = torch.randperm(200)[torch.distributed.get_rank() :: 2]
+        return iter(Subset(plain_modules.table(200), order.tolist()))
+
+
+class SplitsAfterShuffling(plain_modules.Ordinary):
+    def train_dataloader(self):
+        return DataLoader(ShuffledShare(), 10)
+
+
+@pytest.mark.parametrize(("module", "warnings"), [(Generates, 0), (SplitsAfterShuffling, 1)])
+def test_stream_that_draws_random_numbers_is_warned_of_only_if_rows_repeat(module, warnings):
+    train(module, *TWO)
+    assert len(summary("run")["warnings"]) == warnings
+
+
+class RecomputesTwice(plain_modules.Ordinary):
+    def forward(self, features):
+        hidden = self.backbone(features)
+        return sum(recompute(self.head, hidden, use_reentrant=True)[:, 0] for _ in range(2))
+
+
+@pytest.mark.parametrize(
+    ("module", "setting", "fix"),
+    [
+        (RecomputesTwice, "run.seed=0", "try: checkpoint(..., use_reentrant=False)"),
+        (plain_modules.Ordinary, "trainer.val_check_interval=9", "each has 1/2 of them"),
+        (plain_modules.Ordinary, "trainer.limit_val_batches=0.2", "each has 1/2 of them"),
+    ],
+)
+def test_error_that_only_several_ranks_have_gets_its_cause(module, setting, fix):
+    assert fix in train(module, setting, *TWO, expect=1)
 
 
 class Unpacks(plain_modules.Ordinary):

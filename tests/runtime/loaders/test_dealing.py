@@ -75,9 +75,11 @@ def alone_and_dealt(plain, ranks, in_lockstep):
 
         seed_stream(rank)  # as in training, the ranks' own generators differ
         dealt = DealtSampler(source, dealt_sampler.rules_for(source, ranks, in_lockstep), rank)
+        expected = len(dealt) if dealt.expect(7) else None
         with patch.object(dealt_sampler.peers, "scatter", scatter):
             dealt.draw(7)
         shares.append([batch.tolist() for batch in with_indices_from(plain, dealt)])
+        assert expected in (None, len(shares[-1]))
     return alone, shares
 
 

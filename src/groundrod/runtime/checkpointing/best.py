@@ -10,8 +10,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..config.settings import Direction
-from ..errors import Refusal
-from ..safeguards.monitor import not_logged
+from ..safeguards.alarm import Alarm
+from ..safeguards.monitor import may_come_later, not_logged
 from ..storage.run_folder import RunFolder
 from .files import read_if_whole
 
@@ -19,10 +19,11 @@ from .files import read_if_whole
 class BestCheckpoint(ModelCheckpoint):
     """Checkpoints store this callback's state under its class's name, so that must not change."""
 
-    def __init__(self, folder: RunFolder, monitor: str, mode: Direction) -> None:
+    def __init__(self, folder: RunFolder, monitor: str, mode: Direction, alarm: Alarm) -> None:
         super().__init__(
             folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
         )
+        self._alarm = alarm
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with self._naming_a_missing_monitor(trainer):
@@ -39,7 +40,8 @@ class BestCheckpoint(ModelCheckpoint):
         except MisconfigurationException:
             if self.monitor is None or self.monitor in trainer.callback_metrics:
                 raise
-            raise Refusal(*not_logged(self.monitor, trainer.callback_metrics)) from None
+            if not may_come_later(self.monitor, trainer):
+                self._alarm.error("monitor", *not_logged(self.monitor, trainer.callback_metrics))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the state from best.ckpt, which may be newer than last.ckpt or have been moved."""

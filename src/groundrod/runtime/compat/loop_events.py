@@ -8,21 +8,24 @@ from typing import Any
 from unittest.mock import patch
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop, fit_loop
 from lightning.pytorch.trainer import call
+from lightning.pytorch.utilities import CombinedLoader
 
 
 class LoopListener:
     """The events, in their order."""
 
     def before_fit_loop(self) -> None: ...
+    def before_training_loaders(self, count: int) -> None: ...  # whenever they are made anew
     def before_first_epoch(self) -> None: ...  # after on_train_start
     def before_epoch(self) -> None: ...  # after on_train_epoch_start
     def before_first_batch(self) -> None: ...
     def before_batch(self) -> None: ...  # before it is fetched
     def after_batch(self) -> None: ...
     def before_validation(self) -> None: ...
-    def after_validation_batches(self) -> None: ...  # these two come in the sanity check too
+    def before_validation_batches(self) -> None: ...  # these three come in the sanity check too
+    def after_validation_batches(self) -> None: ...
     def after_validation_hooks(self) -> None: ...  # after on_validation_epoch_end
     def after_validation(self) -> None: ...
     def after_last_batch(self) -> None: ...  # before on_train_epoch_end
@@ -48,6 +51,19 @@ def listeners(trainer: Trainer) -> list[LoopListener]:
 
 
 class _Fit(_FitLoop):
+    def setup_data(self) -> None:
+        stock = vars(fit_loop)["_request_dataloader"]
+
+        def announce_loaders(source: Any) -> Any:
+            loaders = stock(source)
+            combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+            for listener in listeners(self.trainer):
+                listener.before_training_loaders(len(combined.flattened))
+            return loaders
+
+        with patch.object(fit_loop, "_request_dataloader", announce_loaders):
+            super().setup_data()
+
     def run(self) -> None:
         for listener in listeners(self.trainer):
             listener.before_fit_loop()
@@ -109,6 +125,11 @@ class _Validation(_EvaluationLoop):
         for listener in listeners(self.trainer):
             listener.after_validation()
         return outputs
+
+    def on_run_start(self) -> None:
+        super().on_run_start()
+        for listener in listeners(self.trainer):
+            listener.before_validation_batches()
 
     def _store_dataloader_outputs(self) -> None:
         # With several loaders this is called between them too, but not by every rank alike.

@@ -14,9 +14,10 @@ _COMPILER_FILES = ("convert_frame.py", "compile_fx.py")
 _LOADER_WAIT = "_try_get_data"
 _COLLECTIVE_FILES = re.compile(r"torch.(distributed.|nn.parallel.|autograd.graph\.py)")
 _WORKER_DEATH = ("_try_get_data", "handler")  # the latter is torch's handler of SIGCHLD
-# gloo raises a plain RuntimeError for everything, so here alone errors are known by their words.
+# gloo and DDP raise a plain RuntimeError, so here alone errors are known by their words.
 _LOST_PEER = re.compile("(closed|reset) by peer|monitoredBarrier|gloo/transport|DistNetwork")
 _MISMATCH = "Detected mismatch between collectives"
+_SECOND_GRADIENT = "mark a variable ready only once"
 
 
 def activity(stack: Sequence[CodeType]) -> Activity:
@@ -44,3 +45,15 @@ def is_lost_worker(error: BaseException) -> bool:
     frames = traceback.extract_tb(error.__traceback__)
     in_loader = frames and re.search(r"torch.utils.data.", frames[-1].filename)
     return isinstance(error, RuntimeError) and bool(in_loader) and frames[-1].name in _WORKER_DEATH
+
+
+def is_second_gradient(error: BaseException) -> bool:
+    """Tell whether DDP's reducer has got two gradients for one parameter."""
+    return isinstance(error, RuntimeError) and _SECOND_GRADIENT in str(error)
+
+
+def is_too_few_batches(error: BaseException) -> bool:
+    """Tell whether Lightning has rejected a `val_check_interval` or a limit for a short loader."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = frames[-1].name if frames else None
+    return place == "_parse_num_batches" or (place == "setup_data" and type(error) is ValueError)

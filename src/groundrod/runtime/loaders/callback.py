@@ -1,5 +1,6 @@
 """The callback that prepares each loader of a run, the user's plain ones too."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -21,6 +22,7 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         self._seed = seed
         self._split = split
         self._even_training, self._even_validation = even_training, even_validation
+        self._several_in_a_step = False
         self._drawn_for: dict[DealtSampler, int] = {}  # the epoch, of new training loaders
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -28,16 +30,25 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         on_each_loader(trainer.strategy, self._prepare)
         loop_events.listen(trainer, self)
 
+    def before_training_loaders(self, count: int) -> None:
+        self._several_in_a_step = count > 1
+
     def _prepare(self, loader: Any) -> object:
         trainer = self._trainer
         rank, ranks, training = trainer.global_rank, trainer.world_size, trainer.training
         even = self._even_training if training else self._even_validation
         if self._split and ranks > 1 and needs_dealing(loader, rank, ranks):
             source = index_source(loader)
-            dealt = DealtSampler(source, rules_for(source, ranks, even), rank)
+            rules = rules_for(source, ranks, even)
+            if training and self._several_in_a_step:  # whose batches' sizes may have to match
+                rules = replace(rules, regroup=False)
+            dealt = DealtSampler(source, rules, rank)
             loader = with_indices_from(loader, dealt)
-            self._draw(loader, 0 if training else 1, len(self._drawn_for) if training else 0)
-            if training:
+            if not training:
+                self._draw(loader, 1, 0)
+            elif loader.num_workers or not dealt.expect(self._seed, trainer.current_epoch):
+                # Lightning fetches from it at once. Others wait for what the epoch's hooks change.
+                self._draw(loader, 0, len(self._drawn_for))
                 self._drawn_for[dealt] = trainer.current_epoch
         elif isinstance(loader, DataLoader):
             if isinstance(loader.dataset, DealtStream) and training:

@@ -47,23 +47,38 @@ class DealtSampler:
     def __init__(self, source: Iterable[Any], rules: Rules, rank: int) -> None:
         self._source, self._rules, self._rank = source, rules, rank
         self._identity: tuple[int, ...] = ()
-        self._share: list[Any] | None = None  # None for a sampler without a length
-        self.only_repeats = False  # whether there were too few batches for this rank to get one
+        self._share: list[Any] | None = None  # None until it is drawn, or without a length
+        self._length: int | None = None
+        self._only_repeats = False
+
+    @property
+    def only_repeats(self) -> bool:
+        """Whether there were too few batches for this rank to get one."""
+        return self._only_repeats
+
+    def expect(self, *identity: int) -> bool:
+        """Work out the length without running the sampler. Return whether it has one."""
+        self._identity, source = identity, self._source
+        if (length := _length_of(source)) is None:
+            return False
+        batches: Iterable[Any] = range(length)
+        if self._rules.regroup and isinstance(source, BatchSampler):
+            batches = BatchSampler(range(_length_of(source.sampler) or 0), source.batch_size, False)
+        self._length = sum(self._rank < len(each.batches) for each in deal(batches, self._rules))
+        return True
 
     def draw(self, *identity: int) -> None:
         """Fix the batches of the next pass. All ranks call this together."""
         self._identity = identity
-        length = None
-        with suppress(TypeError, NotImplementedError):  # a BatchSampler asks its sampler
-            length = len(self._source) if isinstance(self._source, Sized) else None
-        if length is None:  # it may be endless
+        if (length := _length_of(self._source)) is None:  # it may be endless
             return
         shares = None
         if self._rank == 0:
             with SideStream(*identity):
                 rounds = list(deal(map(_copied, islice(self._source, length)), self._rules))
             shares = [_share(rounds, rank) for rank in range(self._rules.ranks)]
-        self._share, self.only_repeats = peers.scatter(shares)
+        self._share, self._only_repeats = peers.scatter(shares)
+        self._length = len(self._share)
 
     def __iter__(self) -> Iterator[Any]:
         if self._share is not None:
@@ -75,15 +90,24 @@ class DealtSampler:
             yield from each.batches[self._rank : self._rank + 1]
 
     def __len__(self) -> int:
-        if self._share is None:
+        if self._length is None:
             raise TypeError(f"{type(self._source).__name__} has no length")
-        return len(self._share)
+        return self._length
 
     def __getattr__(self, name: str) -> Any:
         """Pass on `set_epoch`, `batch_size` and whatever else the user's code asks of it."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._source, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self if name.startswith("_") else self._source, name, value)
+
+
+def _length_of(sampler: object) -> int | None:
+    with suppress(TypeError, NotImplementedError):  # a BatchSampler asks its sampler
+        return len(sampler) if isinstance(sampler, Sized) else None
+    return None
 
 
 def _later(items: Iterable[Any]) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from ..config.settings import Checks
 from .alarm import Alarm
 from .drift import check_one_model
 from .finite import FiniteCheck
+from .prepared_state import check_prepared_state
 from .repeated_rows import SAMPLED_BATCHES, RowSample
 from .shared_files import SharedFiles
 
@@ -18,8 +19,8 @@ from .shared_files import SharedFiles
 class Safeguards(Callback):
     """Stops on ranks that drift apart and on non-finite values, with a `Refusal`.
 
-    It also warns of streams that are read twice, and of open files that forked workers share. With
-    `checks="warn"` it only warns, and with `"off"` it does nothing.
+    It also warns of streams that are read twice, of open files that forked workers share, and of
+    state from `prepare_data`. With `checks="warn"` it only warns, and with `"off"` it does nothing.
     """
 
     def __init__(self, checks: Checks = "stop") -> None:
@@ -31,19 +32,24 @@ class Safeguards(Callback):
         self.shared_files = SharedFiles(self._alarm)
         self._training_rows: RowSample | None = None
         self._validation_rows: RowSample | None = None
-        self._validated = self._trained = False
+        self._validated = False
+        self._epochs = 0  # that this call of fit has begun
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on:
             self._finite.start(pl_module)
             self.shared_files.check(train_loaders(trainer))
-            self._training_rows = _sample(trainer, train_loaders(trainer), "training")
-            self._trained = False
+            if trainer.world_size > 1:
+                check_prepared_state(trainer, self._alarm)
+            self._epochs = 0
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._trained:  # here, because the module's on_train_epoch_end comes after a callback's
+        if self._epochs:  # here, because the module's on_train_epoch_end comes after a callback's
             self._compare_ranks(trainer, f"after epoch {trainer.current_epoch - 1}")
-        self._trained = True
+        # The second epoch too, in which a stream that splits itself may shuffle apart.
+        if self._on and self._epochs < 2:
+            self._training_rows = _sample(trainer, train_loaders(trainer), "training")
+        self._epochs += 1
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int

@@ -20,12 +20,13 @@ def check_one_model(trainer: Trainer, alarm: Alarm, when: str) -> None:
     """
     replicated = isinstance(trainer.strategy.model, DistributedDataParallel)
     weights = shared_parameters(trainer.lightning_module) if replicated else {}
-    own: dict[str, object] = {name: _fingerprint(weight) for name, weight in weights.items()}
+    own: dict[str, object] = {}  # the rates first, because they make the weights differ too
     for number, optimizer in enumerate(trainer.optimizers):
         for place, group in enumerate(optimizer.param_groups):
             if group.get("lr") is not None:
                 name = f"the learning rate of optimizer {number}, group {place},"
                 own[name] = f"{float(group['lr']):.9g}"
+    own |= {name: _fingerprint(weight) for name, weight in weights.items()}
     first, *others = peers.gather(own)
     for rank, other in enumerate(others, 1):
         for name in (name for name in first | other if first.get(name) != other.get(name)):
@@ -38,8 +39,9 @@ def check_one_model(trainer: Trainer, alarm: Alarm, when: str) -> None:
                 f"(step {trainer.global_step}).\n  Something changed it on one rank only, or from "
                 "that rank's own batches or random numbers.",
                 "making that edit alike on every rank. Look for is_global_zero or global_rank "
-                "around it, and for backward() in place of manual_backward(). If the difference "
-                "is intended: run.checks=warn",
+                "around it, for backward() in place of manual_backward(), and for a layer that "
+                "edits itself, as an Embedding with max_norm does. If the difference is intended: "
+                "run.checks=warn",
             )
             return
 

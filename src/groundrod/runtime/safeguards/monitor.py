@@ -3,9 +3,10 @@
 import ast
 import inspect
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
 from types import ModuleType
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -32,37 +33,47 @@ class MonitorCheck(Callback):
     def __init__(self, monitor: str, alarm: Alarm) -> None:
         self._monitor = monitor
         self._alarm = alarm
+        self._validated = False
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
+            self._validated = True
             return
         monitor, names = self._monitor, set().union(*peers.gather(validation_names(trainer)))
         if monitor in names:
             return
         numbered = any(name.startswith(f"{monitor}/dataloader_idx_") for name in names)
         near = get_close_matches(monitor.lower(), [name.lower() for name in names], cutoff=0.7)
-        mentions = _mentions(monitor, [*pl_module.modules(), *vars(trainer)["callbacks"]])
+        mentions = _places(trainer, partial(_can_give, re.sub(r"_(step|epoch)$", "", monitor)))
         # A module with several loaders may log their mean itself, under the plain name.
         if not _may_also_be_plain(mentions) if numbered else near and not mentions:
             self._alarm.error("monitor", *not_logged(monitor, names))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         names = trainer.callback_metrics
-        if names and self._monitor not in names and not trainer.enable_validation:
+        was_due = self._validated or not trainer.enable_validation
+        if names and self._monitor not in names and was_due and trainer.is_global_zero:
             self._alarm.warn("monitor", *not_logged(self._monitor, names))
 
 
-def _mentions(name: str, owners: Iterable[object]) -> list[str]:
-    """Return the function of each text that can give this name, in the files of `owners`."""
-    name = re.sub(r"_(step|epoch)$", "", name)
+def may_come_later(name: str, trainer: Trainer) -> bool:
+    """Tell whether the user's code logs a name that it hasn't yet, as after a warm-up."""
+    forms = re.compile(rf"{re.escape(name)}(/dataloader_idx_\d+|_step|_epoch)")
+    places = _places(trainer, partial(_logs, name))
+    in_training = any(not re.match("(on_)?(test|predict)_", place) for place in places)
+    return in_training and not any(map(forms.fullmatch, trainer.callback_metrics))
+
+
+def _places(trainer: Trainer, matches: Callable[[ast.AST], bool]) -> list[str]:
+    """Return the function's name for each node in the user's files that `matches`."""
+    owners = [*trainer.lightning_module.modules(), *vars(trainer)["callbacks"]]
     classes = {kind for owner in owners for kind in type(owner).__mro__}
     found = []
     for module in {inspect.getmodule(kind) for kind in classes}:
         with suppress(OSError, TypeError):  # it has no source
             if module and is_users_file(inspect.getfile(module)):
                 for part in _parts_in_use(module, classes):
-                    count = sum(_can_give(node, name) for node in ast.walk(part))
-                    found += [getattr(part, "name", "")] * count
+                    found += [getattr(part, "name", "")] * sum(map(matches, ast.walk(part)))
     return found
 
 
@@ -82,7 +93,14 @@ def _may_also_be_plain(mentions: list[str]) -> bool:
     return len(others) > ("validation_step" not in mentions)
 
 
-def _can_give(node: ast.AST, name: str) -> bool:
+def _logs(name: str, node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(attr="log"), [ast.Constant(text), *_]):
+            return text == name
+    return False
+
+
+def _can_give(name: str, node: ast.AST) -> bool:
     match node:
         case ast.Constant(str(text)):
             return text == name

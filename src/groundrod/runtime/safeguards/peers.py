@@ -5,6 +5,7 @@ user calls on a single rank would be answered by one of ours, with garbage or a 
 group it just waits, and the watchdog can say where.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -15,6 +16,10 @@ from torch import distributed
 from ..processes import COLLECTIVE_TIMEOUT
 
 T = TypeVar("T")
+
+
+class OutOfStep(RuntimeError):
+    """One rank's exchange was answered by a different one on another rank."""
 
 
 def group() -> Any:
@@ -38,9 +43,12 @@ def gather(own: T) -> list[T]:
     """Return every rank's value, in the order of the ranks."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return [own]
-    values = [own] * distributed.get_world_size()
-    distributed.all_gather_object(values, own, group())
-    return values
+    caller = sys._getframe(1).f_code.co_qualname
+    answers = [(caller, own)] * distributed.get_world_size()
+    distributed.all_gather_object(answers, (caller, own), group())
+    if any(theirs != caller for theirs, _ in answers):
+        raise OutOfStep("the ranks are in different places of the loop, or one saves by itself")
+    return [value for _, value in answers]
 
 
 def scatter(shares: Sequence[T] | None) -> T:

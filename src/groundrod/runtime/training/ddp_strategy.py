@@ -1,5 +1,7 @@
 """Lightning's DDP strategy, for modules that freeze, unfreeze or skip parameters as they like."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, distributed
 from torch.nn.parameter import is_lazy
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Optimizer
 
 from ..compat.ddp import CompletingDDP, shared_parameters
 from ..compat.strategies import zero_for_a_skip
@@ -90,6 +92,17 @@ class OneModelStrategy(DDPStrategy):
         self.model = fresh = self._wrap(also=wrapper.averaged, init_sync=False)
         fresh.take_over(wrapper, loss)
         return fresh
+
+    def optimizer_step(
+        self, optimizer: Optimizer, closure: Callable[[], Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if isinstance(optimizer, LBFGS):  # its search must take the same turns on every rank
+            closure = partial(self._mean_loss, closure)
+        return super().optimizer_step(optimizer, closure, *args, **kwargs)
+
+    def _mean_loss(self, closure: Callable[[], Any]) -> Any:
+        loss = closure()
+        return loss if loss is None else self.reduce(loss.detach().clone(), self._group)
 
     def on_validation_start(self) -> None:
         if isinstance(self.model, CompletingDDP):

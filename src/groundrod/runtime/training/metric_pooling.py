@@ -14,6 +14,8 @@ from ..compat import loop_events, loop_state
 from ..compat.result_collection import Logged, PooledResults, pool_results
 from ..loaders.callback import only_repeats
 from ..safeguards import peers
+from ..safeguards.alarm import Alarm
+from ..safeguards.partial_scores import check_score
 from .throughput import count_rows
 
 
@@ -48,8 +50,9 @@ class MetricPooling(Callback, loop_events.LoopListener):
     A step's values are pooled in each step only if something needs that, and never under Hogwild.
     """
 
-    def __init__(self, in_lockstep: bool) -> None:
+    def __init__(self, in_lockstep: bool, alarm: Alarm) -> None:
         self._in_lockstep = in_lockstep
+        self._alarm = alarm
         self._steps = self._validated_rows = 0
         self._each_step = False
 
@@ -123,6 +126,8 @@ class MetricPooling(Callback, loop_events.LoopListener):
         for entries in by_key.values():
             if (first := entries[0]).metric is None:
                 value = torch.tensor(combine(entries, on_step), dtype=dtype, device=module.device)
+                if _is_per_epoch(first) and self._trainer.is_global_zero:
+                    check_score(module, entries, self._alarm)
             elif first.loader is None and any(each.unpooled for each in entries):
                 # torchmetrics syncs by itself, so all ranks must compute in the same order.
                 value = results.compute(first, module.get_submodule(first.metric))

@@ -10,7 +10,7 @@ from ..compat.trainer import ObservedTrainer
 from ..errors import Refusal, portable
 from ..protocol.channel import ask
 from ..protocol.messages import Blame, Failed, Mismatched
-from ..safeguards import heartbeat
+from ..safeguards import heartbeat, peers
 from .error_report import describe
 
 
@@ -31,7 +31,7 @@ def send_failure(error: Exception, who: str, trainer: Trainer | None = None) -> 
     elif isinstance(error, ProcessExitedException):
         cause = error.signal_name or f"exit status {error.exit_code}"
         ask(Failed(f"rank {error.error_index} ended with {cause}.", Blame.CAUSE))
-    elif is_mismatch(error):
+    elif isinstance(error, peers.OutOfStep) or is_mismatch(error):
         place = heartbeat.waiting_place(traceback.extract_tb(error.__traceback__))
         ask(Mismatched(heartbeat.current().rank, place))
     else:

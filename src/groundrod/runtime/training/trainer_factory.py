@@ -74,15 +74,17 @@ class TrainerFactory:
         if run.monitor and run.checks != "off":
             callbacks.append(MonitorCheck(run.monitor, Alarm(run.checks)))
         if self._plan.start_method:  # before the user's callbacks, which read the pooled values
-            first = len(self._set_up())
-            callbacks.insert(first, MetricPooling(in_lockstep=self._plan.strategy != "hogwild"))
+            pooling = MetricPooling(self._plan.strategy != "hogwild", Alarm(run.checks))
+            callbacks.insert(len(self._set_up()), pooling)
         if initial_weights and not opened.checkpoint:
             callbacks.insert(0, InitialWeights(initial_weights))
         if not arguments.get("barebones"):
             callbacks.append(Throughput())
             if arguments.get("enable_checkpointing") is not False:
                 if run.monitor:
-                    callbacks.append(BestCheckpoint(folder, run.monitor, run.mode))
+                    callbacks.append(
+                        BestCheckpoint(folder, run.monitor, run.mode, Alarm(run.checks))
+                    )
                 last = PeriodicCheckpoint(folder.last_checkpoint, run.checkpoint_every, resumer)
                 callbacks.append(last)
         return SupervisedTrainer(**arguments)
