@@ -158,7 +158,7 @@ def test_batches_of_several_loaders_keep_their_size():
 
 class Generated(IterableDataset):
     def __iter__(self):
-        return ((torch.randn(4), 0.0 * torch.ones(()), 0) for _ in range(40))
+        return ((features, torch.zeros(()), 0) for features in torch.randn(40, 4))
 
 
 class Generates(plain_modules.Ordinary):

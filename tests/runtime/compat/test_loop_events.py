@@ -31,7 +31,8 @@ def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
     listen(trainer, diary)
     trainer.fit(tiny.Line(), tiny.Points())
     assert diary.entries == [
-        *["before_fit_loop", "before_training_loaders", "on_train_start", "before_first_epoch"],
+        *["before_fit_loop", "before_training_loaders", "after_training_loaders"],
+        *["on_train_start", "before_first_epoch"],
         *["on_train_epoch_start", "before_epoch", "before_first_batch"],
         *["before_batch", "on_train_batch_start", "after_batch"] * 2,
         *["before_validation", "on_validation_start", "before_validation_batches"],

@@ -3,6 +3,7 @@
 import csv
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def test_a_strangers_run_folder_runs_no_code():
     Path("run/checkpoints/best.ckpt").write_bytes(pickle.dumps(Bomb()))
     assert "not safe to load" in command("eval", "run", expect=2).output
     torch.save({"state_dict": Bomb()}, "run/checkpoints/best.ckpt")
-    command("export", "run", expect=2)
+    assert re.search(r"not safe to load: \w+\.\w+", command("export", "run", expect=2).output)
     command("resume", "run", "run.tensorboard=false", expect=1)
 
     shutil.copy("run/checkpoints/last.ckpt", "run/checkpoints/best.ckpt")

@@ -1,5 +1,7 @@
 """Lightning's own callbacks and flags must work in a run as they do outside one."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -42,3 +44,20 @@ def test_averaged_weights_are_tested_and_the_raw_ones_resumed():
     command("resume", "broken")
     for key in ("state_dict", "current_model_state"):
         torch.testing.assert_close(checkpoint("whole")[key], checkpoint("broken")[key])
+
+
+class WritesToTensorBoard(tiny.Line):
+    def on_train_epoch_end(self):
+        self.logger.experiment.add_image("my_picture", torch.rand(3, 4, 4), self.current_epoch)
+        Path(self.logger.log_dir, "mine.txt").touch()
+
+
+@pytest.mark.parametrize("kept", [True, False])
+@pytest.mark.parametrize("mode", ["disabled", "offline"])
+def test_code_for_lightnings_default_logger_trains_and_is_told_the_setting(kept, mode):
+    settings = [f"model._target_={__name__}.WritesToTensorBoard", f"run.tensorboard={kept}"]
+    run = command("train", tiny_config(), *settings, f"wandb.mode={mode}", *HOGWILD)
+    events = b"".join(path.read_bytes() for path in run.folder.glob("tensorboard/*"))
+    assert events.count(b"my_picture") == 3 * kept
+    assert ("try: run.tensorboard=true" in run.output) != kept
+    assert (run.folder / "mine.txt").exists()

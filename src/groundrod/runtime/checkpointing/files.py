@@ -81,13 +81,20 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load a checkpoint, or refuse it and name another that can be used."""
     if (checkpoint := read_if_whole(path)) is not None:
         return checkpoint
-    folder, fix = RunFolder(path.parent.parent), None
+    folder, fix, unsafe = RunFolder(path.parent.parent), None, []
     best = folder.best_checkpoint
     if path == folder.last_checkpoint and read_if_whole(folder.previous_checkpoint):
         words = ["resume", short_path(folder.path), "--from", folder.previous_checkpoint.name]
         fix = command_line(*words)
     elif path != best and read_if_whole(best):
         fix = f"a new run from the best weights, with run.init_from={short_path(best)}"
+    with suppress(Exception):  # as in read_if_whole
+        unsafe = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    if unsafe:
+        raise Refusal(
+            f"{short_path(path)} holds objects that are not safe to load: {', '.join(unsafe)}.",
+            "torch.serialization.add_safe_globals([...]) in your task's file, if you trust them",
+        )
     problem = "is damaged, or holds objects that are not safe to load"
     raise Refusal(f"{short_path(path)} {problem if path.exists() else 'is missing'}.", fix)
 

@@ -18,6 +18,7 @@ class LoopListener:
 
     def before_fit_loop(self) -> None: ...
     def before_training_loaders(self, count: int) -> None: ...  # whenever they are made anew
+    def after_training_loaders(self) -> None: ...  # when Lightning has begun to fetch from them
     def before_first_epoch(self) -> None: ...  # after on_train_start
     def before_epoch(self) -> None: ...  # after on_train_epoch_start
     def before_first_batch(self) -> None: ...
@@ -52,7 +53,7 @@ def listeners(trainer: Trainer) -> list[LoopListener]:
 
 class _Fit(_FitLoop):
     def setup_data(self) -> None:
-        stock = vars(fit_loop)["_request_dataloader"]
+        stock, known = vars(fit_loop)["_request_dataloader"], self._data_fetcher
 
         def announce_loaders(source: Any) -> Any:
             loaders = stock(source)
@@ -63,6 +64,8 @@ class _Fit(_FitLoop):
 
         with patch.object(fit_loop, "_request_dataloader", announce_loaders):
             super().setup_data()
+        for listener in listeners(self.trainer) if self._data_fetcher is not known else ():
+            listener.after_training_loaders()
 
     def run(self) -> None:
         for listener in listeners(self.trainer):

@@ -1,5 +1,7 @@
 """Share the state of torch's own optimizers between workers."""
 
+from typing import Any
+
 import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, optim
@@ -43,9 +45,28 @@ def check(optimizer: optim.Optimizer, sharing: Sharing, on_device: bool) -> None
         )
 
 
+def divides_by_shared_state(optimizer: optim.Optimizer, sharing: Sharing) -> bool:
+    return _is_shared(optimizer, sharing) and type(optimizer) is not optim.SGD
+
+
+def _is_shared(optimizer: optim.Optimizer, sharing: Sharing) -> bool:
+    return sharing != "private" and type(optimizer) in _SHAREABLE
+
+
+def after_closure(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """In a step's pre-hook, run the closure. Return arguments that won't run it again."""
+    if closure := args[1] if len(args) > 1 else kwargs.get("closure"):
+        with torch.enable_grad():
+            loss = closure()
+        return args[:1], kwargs | {"closure": lambda: loss}
+    return args, kwargs
+
+
 def place_state(optimizer: optim.Optimizer, sharing: Sharing) -> None:
     """Move the state to the CPU, where the update happens, and share it if asked to."""
-    shared = sharing != "private" and type(optimizer) in _SHAREABLE
+    shared = _is_shared(optimizer, sharing)
     if shared:
         _create_state(optimizer)
     elif sharing == "auto":

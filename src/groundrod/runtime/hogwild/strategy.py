@@ -22,6 +22,7 @@ from ..processes import COLLECTIVE_TIMEOUT
 from ..safeguards import boundary
 from . import optimizers
 from .meetings import Meetings
+from .turns import Turns
 from .weights import Replica, Weights
 
 T = TypeVar("T")
@@ -127,7 +128,12 @@ class HogwildStrategy(DDPStrategy):
         assert self._weights
         for optimizer in self.optimizers:
             optimizers.place_state(optimizer, self.sharing)
+            turns = Turns() if optimizers.divides_by_shared_state(optimizer, self.sharing) else None
+            if turns:  # in this order, a replica's transfers happen outside its turn
+                optimizer.register_step_post_hook(turns.leave)
             self._weights.serve(optimizer)
+            if turns:
+                optimizer.register_step_pre_hook(turns.enter)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         return zero_for_a_skip(self, super().training_step(*args, **kwargs))

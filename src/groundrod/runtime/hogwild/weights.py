@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from ..compat.modules import write_count
 from ..errors import Refusal
+from .optimizers import after_closure
 from .shared_memory import share
 
 
@@ -115,10 +116,7 @@ class Replica(Weights):
         replicas: list[list[Tensor]] = []
 
         def before(_: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if closure := args[1] if len(args) > 1 else kwargs.get("closure"):
-                with torch.enable_grad():
-                    loss = closure()
-                args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
+            args, kwargs = after_closure(args, kwargs)
             replicas[:] = [group["params"] for group in optimizer.param_groups]
             self._send_gradients([own for group in replicas for own in group])
             _swap(optimizer, [[self._hosts.get(own, own) for own in group] for group in replicas])

@@ -3,7 +3,6 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class RowSample:
         self._stream = streams[0] if streams and len(loaders) == 1 else None
         self._workers = max(1, getattr(self._stream, "num_workers", 0))
         self._stage = stage
-        self._rows: dict[int, list[list[int]]] = defaultdict(list)  # by reader and batch
+        self._rows: dict[int, list[int]] = defaultdict(list)
         self.batches = 0
 
     def is_wanted(self, trainer: Trainer) -> bool:
@@ -36,19 +35,13 @@ class RowSample:
 
     def add(self, batch: Any) -> None:
         if self.batches < SAMPLED_BATCHES:
-            self._rows[self.batches % self._workers].append(
-                _row_hashes(batch)
-            )  # workers take turns
+            self._rows[self.batches % self._workers] += _row_hashes(batch)  # workers take turns
             self.batches += 1
 
     def check(self, trainer: Trainer, alarm: Alarm) -> None:
         """Compare the readers. All ranks call this together."""
-        batches = [each for rank in peers.gather(dict(self._rows)) for each in rank.values()]
-        readers = [list(chain(*each)) for each in batches]
-        # Lightning fetches the first batch while the ranks still draw the same random numbers.
-        later = [list(chain(*(each[1:] or each))) for each in batches]
-        repeats = count_repeats(later) and count_repeats(readers)
-        if not repeats or not trainer.is_global_zero:
+        readers = [rows for rank in peers.gather(dict(self._rows)) for rows in rank.values()]
+        if not (repeats := count_repeats(readers)) or not trainer.is_global_zero:
             return
         name = type(getattr(self._stream, "dataset", self._stream)).__name__
         alarm.warn(

@@ -10,20 +10,24 @@ from lightning.pytorch.loggers.logger import rank_zero_experiment
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
+from ..compat.board_methods import add_board_methods
 from ..protocol.channel import tell
 from ..protocol.messages import MetricsLogged, Opened
+from ..safeguards.alarm import Alarm
 
 
 class RunLogger(WandbLogger):
     """Lightning's W&B logger, attached to the supervisor's run instead of starting one."""
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: Opened, tensorboard: bool, alarm: Alarm) -> None:
         super().__init__(save_dir=opened.folder)
         self._pickled_run = opened.wandb_run
+        self._folder, self._tensorboard, self._alarm = opened.folder, tensorboard, alarm
         self._run: Any = None
+        self._board: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_run": None}
+        return vars(self) | {"_run": None, "_board": None}
 
     @property
     @rank_zero_experiment
@@ -34,7 +38,34 @@ class RunLogger(WandbLogger):
             pickled = self._pickled_run
             self._run = pickle.loads(pickled) if pickled else wandb.init(mode="disabled")
             self._run.define_metric("epoch")  # any call attaches, which makes wandb.log work too
+            add_board_methods(self._run, self._call_board)
         return self._run
+
+    def _call_board(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        if not self._tensorboard:
+            self._alarm.warn(
+                "tensorboard",
+                "self.logger.experiment is a W&B run, so what your code gives to TensorBoard's "
+                f"methods, such as {name}, is not kept.",
+                "run.tensorboard=true, or self.logger.log_image(...) for W&B",
+            )
+            return
+        if self._board is None:
+            from tensorboardX import SummaryWriter
+
+            self._board = SummaryWriter(str(self._folder / "tensorboard"), filename_suffix=".task")
+        getattr(self._board, name)(*args, **kwargs)
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if self._board:
+            self._board.close()
+            self._board = None
+        super().finalize(status)
+
+    @property
+    def log_dir(self) -> str:
+        return str(self._folder)
 
     @property
     def name(self) -> str:

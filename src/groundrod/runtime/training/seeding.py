@@ -23,11 +23,17 @@ class RankSeeds(Callback, loop_events.LoopListener):
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._own: dict[str, Any] | None = None  # this rank's stream, while a shared one is in use
+        self._kept: dict[str, Any] | None = None  # the stream that waits while another is in use
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
         loop_events.listen(trainer, self)
+
+    def before_training_loaders(self, count: int) -> None:
+        self._borrow(stream=self._trainer.global_rank)  # a stream's first batch is fetched now
+
+    def after_training_loaders(self) -> None:
+        self._give_back()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seed_stream(self._seed, 0)
@@ -41,39 +47,40 @@ class RankSeeds(Callback, loop_events.LoopListener):
             seed_stream(self._seed, rank, self._trainer.current_epoch + 1)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._share(moment=2)
+        self._borrow(stream=-2)
 
     def before_validation_batches(self) -> None:
-        self._part()
+        self._give_back()
 
     def after_validation_batches(self) -> None:
-        self._share(moment=3)
+        self._borrow(stream=-3)
 
     def after_validation(self) -> None:
-        self._part()
+        self._give_back()
 
     def before_epoch_hooks(self) -> None:
-        self._share(moment=4)
+        self._borrow(stream=-4)
 
     def after_epoch(self) -> None:
-        self._part()
+        self._give_back()
         # Loaders that are made anew for the next epoch must split their data alike on all ranks.
         if vars(self._trainer)["reload_dataloaders_every_n_epochs"]:
             seed_stream(self._seed, -1, self._trainer.current_epoch)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._share(moment=5)
+        self._borrow(stream=-5)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seed_stream(self._seed)  # so that `eval` repeats the run's own test
 
-    def _share(self, moment: int) -> None:
+    def _borrow(self, stream: int) -> None:
+        """Switch to another stream for a while. A negative number is one that all ranks share."""
         trainer = self._trainer
         if trainer.world_size > 1 and not trainer.sanity_checking:
-            self._own = get_random_state(trainer.lightning_module.device)
-            seed_stream(self._seed, -moment, trainer.current_epoch, trainer.global_step)
+            self._kept = get_random_state(trainer.lightning_module.device)
+            seed_stream(self._seed, stream, trainer.current_epoch, trainer.global_step, 1)
 
-    def _part(self) -> None:
-        if self._own:
-            set_random_state(self._own, self._trainer.lightning_module.device)
-            self._own = None
+    def _give_back(self) -> None:
+        if self._kept:
+            set_random_state(self._kept, self._trainer.lightning_module.device)
+            self._kept = None

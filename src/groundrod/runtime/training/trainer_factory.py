@@ -187,7 +187,9 @@ class TrainerFactory:
         if arguments.get("enable_progress_bar") is not False and not own_bar:
             callbacks.append(Progress())
         if arguments.get("logger") is not False:
-            arguments["logger"] = [RunLogger(opened), *_listed(arguments.get("logger"))]
+            run = self._config.run
+            ours = RunLogger(opened, run.tensorboard, Alarm(run.checks))
+            arguments["logger"] = [ours, *_listed(arguments.get("logger"))]
         return arguments
 
 
