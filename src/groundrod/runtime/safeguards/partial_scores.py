@@ -1,7 +1,7 @@
 """Notice a score that each rank has computed from its own rows, and that is no mean over rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from lightning.pytorch import LightningModule
 
@@ -17,22 +17,35 @@ _SCORES = re.compile(
 _TOTALS = re.compile("max|min|worst|count|sum")  # in a name only, as a mean's code uses them too
 
 
-def check_score(module: LightningModule, entries: Sequence[Logged], alarm: Alarm) -> None:
-    """`entries` are the ranks' values of a name that was logged at an epoch's end."""
-    first = entries[0]
-    if first.sync_dist or first.reduce != "mean" or len({each.value for each in entries}) == 1:
-        return
-    name = first.names[0]
-    code = getattr(getattr(module, first.hook, None), "__code__", None)
-    words = _words(name, *(code.co_names if code else ()))
-    if any(map(_SCORES.fullmatch, words)) or any(map(_TOTALS.fullmatch, _words(name))):
+def check_scores(module: LightningModule, values: Iterable[Sequence[Logged]], alarm: Alarm) -> None:
+    """Each of `values` is the ranks' entries for a name that was logged at an epoch's end."""
+    averaged = [
+        entries[0]
+        for entries in values
+        if entries[0].reduce == "mean"
+        and not entries[0].sync_dist
+        and len({each.value for each in entries}) > 1
+    ]
+    suspects = [each for each in averaged if _is_named_like_a_score(each.names[0])]
+    suspects = suspects or [each for each in averaged if _calls_a_score(module, each.hook)]
+    if suspects:
+        hook, names = suspects[0].hook, ", ".join(each.names[0] for each in suspects)
         alarm.warn(
-            f"partial score in {first.hook}",
-            f"{first.hook} computes {name} from each rank's own rows. The run uses the mean of "
-            "the ranks' results, which equals one process's only if the value is a mean over rows.",
+            f"partial score in {hook}",
+            f"{hook} computes {names} from each rank's own rows. The run uses the mean of the "
+            "ranks' results, which equals one process's only for a value that is a mean over rows.",
             "a torchmetrics object, which gathers all rows by itself, or self.log's reduce_fx. If "
             "the ranks' mean is what you want: sync_dist=True",
         )
+
+
+def _is_named_like_a_score(name: str) -> bool:
+    return any(_SCORES.fullmatch(word) or _TOTALS.fullmatch(word) for word in _words(name))
+
+
+def _calls_a_score(module: LightningModule, hook: str) -> bool:
+    code = getattr(getattr(module, hook, None), "__code__", None)
+    return code is not None and any(map(_SCORES.fullmatch, _words(*code.co_names)))
 
 
 def _words(*names: str) -> list[str]:

@@ -15,7 +15,7 @@ from ..compat.result_collection import Logged, PooledResults, pool_results
 from ..loaders.callback import only_repeats
 from ..safeguards import peers
 from ..safeguards.alarm import Alarm
-from ..safeguards.partial_scores import check_score
+from ..safeguards.partial_scores import check_scores
 from .throughput import count_rows
 
 
@@ -126,8 +126,6 @@ class MetricPooling(Callback, loop_events.LoopListener):
         for entries in by_key.values():
             if (first := entries[0]).metric is None:
                 value = torch.tensor(combine(entries, on_step), dtype=dtype, device=module.device)
-                if _is_per_epoch(first) and self._trainer.is_global_zero:
-                    check_score(module, entries, self._alarm)
             elif first.loader is None and any(each.unpooled for each in entries):
                 # torchmetrics syncs by itself, so all ranks must compute in the same order.
                 value = results.compute(first, module.get_submodule(first.metric))
@@ -135,6 +133,9 @@ class MetricPooling(Callback, loop_events.LoopListener):
                 continue
             if isinstance(value, torch.Tensor):
                 results.publish(self._trainer, first, value, on_step)
+        if self._trainer.is_global_zero:
+            per_epoch = [entries for entries in by_key.values() if _is_per_epoch(entries[0])]
+            check_scores(module, per_epoch, self._alarm)
         return bool(by_key)
 
 
