@@ -25,6 +25,12 @@ def test_one_stream_is_noticed_in_any_order_and_with_few_values():
     assert count_repeats([coarse, coarse]) > 0
 
 
+def test_epochs_drawn_from_one_replay_buffer_raise_no_alarm():
+    readers = [random.Random(seed).sample(range(1000), 200) for seed in range(2)]
+    assert count_repeats(readers, whole=True) == 0
+    assert count_repeats(readers, whole=False) > 0  # the start of one stream, shuffled twice
+
+
 class Recorder:
     def __init__(self):
         self.warnings = []

@@ -15,7 +15,7 @@ from .alarm import Alarm
 
 SAMPLED_BATCHES = 64
 _MOST_ROWS_OF_A_BATCH, _MOST_VALUES_OF_A_ROW = 256, 4096
-_FEWEST_REPEATS = 4
+_FEWEST_REPEATS, _LEAST_SHARE_OF_AN_EPOCH = 4, 0.2
 
 
 class RowSample:
@@ -41,7 +41,8 @@ class RowSample:
     def check(self, trainer: Trainer, alarm: Alarm) -> None:
         """Compare the readers. All ranks call this together."""
         readers = [rows for rank in peers.gather(dict(self._rows)) for rows in rank.values()]
-        if not (repeats := count_repeats(readers)) or not trainer.is_global_zero:
+        repeats = count_repeats(readers, whole=self.batches < SAMPLED_BATCHES)
+        if not repeats or not trainer.is_global_zero:
             return
         name = type(getattr(self._stream, "dataset", self._stream)).__name__
         alarm.warn(
@@ -54,15 +55,21 @@ class RowSample:
         )
 
 
-def count_repeats(readers: Sequence[Sequence[int]]) -> int:
-    """Count the rows that another reader had too, or return 0 if chance can explain them."""
+def count_repeats(readers: Sequence[Sequence[int]], whole: bool = False) -> int:
+    """Count the rows that another reader had too, or return 0 if chance can explain them.
+
+    `whole` says that the rows are all of an epoch's, not just its first.
+    """
     distinct = [set(rows) for rows in readers]
     between = sum(map(len, distinct)) - len(set().union(*distinct))
     # Data with few possible values repeats itself within a reader as well.
     within = sum(map(len, readers)) - sum(map(len, distinct))
     varied = [tuple(rows[:32]) for rows in readers if len(set(rows[:32])) >= _FEWEST_REPEATS]
     same_order = len(set(varied)) < len(varied)
-    return between if same_order or between >= _FEWEST_REPEATS + 4 * len(readers) * within else 0
+    # Whole epochs that overlap only a little are samples of one pool, such as a replay buffer.
+    sampled = whole and between < _LEAST_SHARE_OF_AN_EPOCH * sum(map(len, readers))
+    too_many = between >= _FEWEST_REPEATS + 4 * len(readers) * within and not sampled
+    return between if same_order or too_many else 0
 
 
 def _is_stream(loader: object) -> bool:
