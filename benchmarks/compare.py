@@ -64,16 +64,15 @@ def memory(scratch: Path, root: str, repeat: int) -> Jobs:
 
 
 def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
-    classic = ["-m", "groundrod", "train", "mnist_classic", *TWO, "trainer.max_epochs=4"]
-    classic += [f"data.root={root}", "data.source=full"]
-    modes = ["stop", "off"][:: -1 if repeat % 2 else 1]
-    return {
-        f"checks_{name}": partial(
-            training_seconds,
-            {mode: [*classic, f"trainer.strategy={name}", f"run.checks={mode}"] for mode in modes},
-        )
-        for name in ("hogwild", "ddp")
-    }
+    def cost(strategy: str) -> Figures:
+        words = ["-m", "groundrod", "train", "mnist_classic", *TWO, f"trainer.strategy={strategy}"]
+        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=3"]
+        modes = ["stop", "off", "off", "stop"]  # mirrored, as a run's place shifts its time by 1%
+        runs = {str(place): [*words, f"run.checks={mode}"] for place, mode in enumerate(modes)}
+        first, second, third, fourth = training_seconds(runs).values()
+        return {"stop": (first + fourth) / 2, "off": (second + third) / 2}
+
+    return {f"checks_{name}": partial(cost, name) for name in ("hogwild", "ddp")}
 
 
 def commands(scratch: Path, root: str, repeat: int) -> Jobs:

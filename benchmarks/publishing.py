@@ -19,6 +19,7 @@ class Row(NamedTuple):
     theirs: str  # of several, the best counts
     target: float | None = None
     more_is_better: bool = True
+    paired: bool = False  # each of our figures was taken side by side with one of theirs
 
 
 def cpu_rows() -> list[Row]:
@@ -52,7 +53,7 @@ def cpu_rows() -> list[Row]:
 
 def _cost_of_safeguards(strategy: str) -> Row:
     measure, job = f"Classic network with safeguards, `{strategy}`, s", f"checks_{strategy}"
-    return Row(measure, f"{job}:stop", "`run.checks=off`", f"{job}:off", 1.02, False)
+    return Row(measure, f"{job}:stop", "`run.checks=off`", f"{job}:off", 1.02, False, paired=True)
 
 
 def gpu_rows() -> list[Row]:
@@ -97,7 +98,7 @@ def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[l
         if not (ours and all(candidates)):
             continue
         theirs = max(candidates, key=median)
-        ratio = median(ours) / median(theirs)
+        ratio = sum(ours) / sum(theirs) if row.paired else median(ours) / median(theirs)
         lines.append([row.measure, _shown(ours), row.against, _shown(theirs), f"{ratio:.2f}"])
         if row.target:
             power, sign = (1, "≥") if row.more_is_better else (-1, "≤")
