@@ -38,16 +38,16 @@ WORDS = $(if $(has_dollar),$(call given,ARGS,--words=),$(ARGS))
 SETTINGS = $(call given,CONFIG)$(call given,STRATEGY,trainer.strategy=)$(MACHINE)
 MACHINE = $(call given,DEVICES,trainer.devices=)$(call given,ACCELERATOR,trainer.accelerator=)
 
-.PHONY: help install train plan check doctor resume eval predict export sweep runs new update test lint
+.PHONY: help install train plan check doctor resume eval predict export sweep repeat runs compare prune new update lock test lint
 
 help:
-	@echo make train, plan, check, doctor, resume, eval, predict, export, sweep, runs, new, update, test, lint or install.
+	@echo make train, plan, check, doctor, resume, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
 	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
 
-train plan check: $(if $(findstring a3c_pong,$(value CONFIG)),$(call needs,atari))  # only: a3c
-train plan check: $(call needs,base)
+train plan check repeat: $(if $(findstring a3c_pong,$(value CONFIG)),$(call needs,atari))  # only: a3c
+train plan check repeat: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(SETTINGS) $(WORDS)
 
 resume eval: $(call needs,base)
@@ -59,8 +59,15 @@ export: $(call needs,$(if $(findstring onnx,$(call on_line,FORMAT)$(value ARGS))
 predict: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(if $(call typed,RUN),$(call given,RUN), "latest")$(call given,INPUT)$(call on_line,OUTPUT,--output=) $(WORDS)
 
-sweep: $(call needs,base)
+sweep: $(call needs,search)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,FILE) $(WORDS)
+
+compare prune: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(call on_line,OUTPUT,--output=) $(WORDS)
+
+# It must not install the old pins over the versions that are to be pinned.
+lock: $(if $(wildcard $(VENV_PYTHON)),,$(call needs,base))
+	@$(INTERPRETER) -m $(PACKAGE) $@
 
 new: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call on_line,NAME)$(call on_line,KIND,--kind=) $(WORDS)
@@ -103,5 +110,8 @@ test-versions: $(call needs,versions)  # only: template
 test-windows:  # only: template
 	@tests/windows/run $(ARGS)  # only: template
 
-.venv/installed-%: pyproject.toml
+# With pins, `make install` always runs, since the environment may have moved away from them.
+PINS := $(wildcard requirements.lock)
+.PHONY: always
+.venv/installed-%: pyproject.toml $(PINS) $(if $(PINS),$(if $(filter install,$(MAKECMDGOALS)),always))
 	@$(SYSTEM_PYTHON) scripts/install.py $*

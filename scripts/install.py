@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 OLDEST_PYTHON = (3, 11)
+LOCK_FILE = "requirements.lock"  # written by `make lock`
 
 
 def run(*command: object, hint: str) -> None:
@@ -38,7 +39,11 @@ def install(extra: str) -> None:
     print("Installing into .venv. The first time, PyTorch takes a few minutes.", file=sys.stderr)
     pip = [uv, "pip", "install", "--python", PYTHON] if uv else [PYTHON, "-m", "pip", "install"]
     project = "." if extra == "base" else f".[{extra}]"
-    run(*pip, "--quiet", "--editable", project, hint="The installer's reason is above.")
+    pins, hint = [], "The installer's reason is above."
+    if (ROOT / LOCK_FILE).exists():
+        pins = ["--constraint", LOCK_FILE]
+        hint += f" If a pin is in the way, remove its line from {LOCK_FILE}."
+    run(*pip, "--quiet", *pins, "--editable", project, hint=hint)
     # make compares these files with pyproject.toml, so a second call installs nothing.
     for name in ("base", extra):
         (VENV / f"installed-{name}").touch()

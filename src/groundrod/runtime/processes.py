@@ -1,4 +1,4 @@
-"""Looking at other processes, and the signals that a run's processes share."""
+"""Looking at other processes, ending them, and the signals that a run's processes share."""
 
 import faulthandler
 import signal
@@ -13,6 +13,8 @@ STACK_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
 COLLECTIVE_TIMEOUT = timedelta(days=7)
 # What psutil raises about a process that it can't read. SystemError comes from its macOS extension.
 UNREADABLE = (psutil.Error, OSError, SystemError, UnicodeError)
+# These remove what killed processes leave in shared memory, then end themselves.
+_SWEEPERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 def ignore_terminal() -> None:
@@ -59,3 +61,17 @@ def family(pid: int) -> list[psutil.Process]:
         root = psutil.Process(pid)
         return [root, *root.children(recursive=True)]
     return []
+
+
+def is_sweeper(process: psutil.Process) -> bool:
+    with suppress(*UNREADABLE):
+        return any(sweeper in word for word in process.cmdline() for sweeper in _SWEEPERS)
+    return False
+
+
+def kill_family(pid: int) -> None:
+    """Kill a process and its descendants, but for the sweepers."""
+    for process in family(pid):
+        with suppress(*UNREADABLE):
+            if not is_sweeper(process):
+                process.kill()

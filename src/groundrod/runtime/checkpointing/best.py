@@ -10,6 +10,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..config.settings import Direction
+from ..protocol.channel import tell
+from ..protocol.messages import BestSaved
 from ..safeguards.alarm import Alarm
 from ..safeguards.monitor import may_come_later, not_logged
 from ..storage.run_folder import RunFolder
@@ -27,17 +29,24 @@ class BestCheckpoint(ModelCheckpoint):
             folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
         )
         self._alarm, self._files = alarm, files
+        self._restored_step = 0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_fit_start(trainer, pl_module)
+        self._announce(trainer, self._restored_step)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with self._naming_a_missing_monitor(trainer):
+        with self._saving(trainer):
             super().on_validation_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with self._naming_a_missing_monitor(trainer):
+        with self._saving(trainer):
             super().on_train_epoch_end(trainer, pl_module)
 
     @contextmanager
-    def _naming_a_missing_monitor(self, trainer: Trainer) -> Iterator[None]:
+    def _saving(self, trainer: Trainer) -> Iterator[None]:
+        """Name a monitor that is missing, and tell the supervisor of a new best value."""
+        before = self.best_model_score
         try:
             with self._files.own_save():
                 yield
@@ -46,11 +55,18 @@ class BestCheckpoint(ModelCheckpoint):
                 raise
             if not may_come_later(self.monitor, trainer):
                 self._alarm.error("monitor", *not_logged(self.monitor, trainer.callback_metrics))
+        if self.best_model_score is not before:
+            self._announce(trainer, trainer.global_step)
+
+    def _announce(self, trainer: Trainer, steps_done: int) -> None:
+        if trainer.is_global_zero and self.best_model_score is not None:
+            tell(BestSaved(float(self.best_model_score), max(0, steps_done - 1)))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the state from best.ckpt, which may be newer than last.ckpt or have been moved."""
         path = self.format_checkpoint_name({})
-        state = (read_if_whole(Path(path)) or {}).get("callbacks", {}).get(self.state_key)
-        if state:
+        checkpoint = read_if_whole(Path(path)) or {}
+        if state := checkpoint.get("callbacks", {}).get(self.state_key):
+            self._restored_step = checkpoint["global_step"]
             paths = {"best_model_path": path, "kth_best_model_path": path, "dirpath": self.dirpath}
             super().load_state_dict(state | paths | {"best_k_models": {path: state["kth_value"]}})

@@ -87,11 +87,15 @@ class Config:
         }
 
 
-def load_config(arguments: Sequence[str]) -> Config:
-    """Read the config of a new run. `arguments` is `[CONFIG] [key=value ...]`."""
+def load_config(arguments: Sequence[str], places: Mapping[str, str] | None = None) -> Config:
+    """Read the config of a new run. `arguments` is `[CONFIG] [key=value ...]`.
+
+    `places` says where a word was written, if that was not on the command line.
+    """
     name, overrides = split_name(arguments)
-    path = _find(name)
-    return _load(Source(path, ("train", *arguments), (path.parent,)), overrides, None)
+    places = places or {}
+    path = _find(name, places.get(name or ""))
+    return _load(Source(path, ("train", *arguments), (path.parent,)), overrides, None, places)
 
 
 def load_stored_config(
@@ -107,7 +111,7 @@ def load_stored_config(
     document = read_whole(file)
     trusted = consent or trust.is_own(document.values)
     source = Source(file, arguments, tuple(modules or ()), stored=True, trusted=trusted)
-    return _load(source, overrides, resolvable(document, file, secret_keys))
+    return _load(source, overrides, resolvable(document, file, secret_keys), {})
 
 
 def split_name(arguments: Sequence[str]) -> tuple[str | None, Sequence[str]]:
@@ -130,7 +134,7 @@ def as_overrides(settings: Mapping[str, object]) -> list[str]:
     ]
 
 
-def _find(name: str | None) -> Path:
+def _find(name: str | None, place: str | None) -> Path:
     shipped = {p.stem: p for p in sorted(CONFIGS.glob("*.y*ml")) if p.stem != "base"}
     if name is None:
         name = next((each for each in (*_DEFAULT_CONFIGS, *shipped) if each in shipped), "mnist")
@@ -140,13 +144,16 @@ def _find(name: str | None) -> Path:
         with suppress(OSError):
             if path.is_file():
                 return path.absolute()
+    label = f"{name} ({place})" if place else name
     raise UnknownConfig(
-        f"there is no config named {name}, nor such a file. {suggest(name, shipped)}"
+        f"there is no config named {label}, nor such a file. {suggest(name, shipped)}"
     )
 
 
-def _load(source: Source, overrides: Sequence[str], stored: Document | None) -> Config:
-    merged, secrets, folders = merge(source.path, overrides, stored)
+def _load(
+    source: Source, overrides: Sequence[str], stored: Document | None, places: Mapping[str, str]
+) -> Config:
+    merged, secrets, folders = merge(source.path, overrides, stored, places)
     origins = merged.origins
     secrets = _placed(secrets, merged, stored)
     if not merged.values.get("data"):  # `data=false` and `data=null` both mean none

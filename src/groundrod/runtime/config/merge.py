@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,18 +32,19 @@ _WANDB_VARIABLES = {
     "WANDB_TAGS": "wandb.tags",
 }
 
-Setting = tuple[str, str]  # a key on the command line, and its text
+Setting = tuple[str, str, str]  # the key and the text of a key=value, and where it was given
 
 
 def merge(
-    path: Path, overrides: Sequence[str], stored: Document | None
+    path: Path, overrides: Sequence[str], stored: Document | None, places: Mapping[str, str]
 ) -> tuple[Document, Secrets, list[Path]]:
     """Merge the sources, later ones winning, and resolve `${...}`.
 
     `stored` is the content of `path`, if that is a run's own config.yaml. The folders that are
     returned are those of the experiment files.
     """
-    layers, settings = _layers(path, [*map(_split, overrides)], stored)
+    given = [_split(word, places.get(word, COMMAND_LINE)) for word in overrides]
+    layers, settings = _layers(path, given, stored)
     defaults = {key: kind().model_dump() for key, kind in SETTINGS.items()}
     merged = OmegaConf.create(defaults)
     origins = Origins({f"{k}.{name}": Origin("default") for k in defaults for name in defaults[k]})
@@ -58,8 +60,8 @@ def merge(
             if (text := os.environ.get(variable)) and (key == "wandb.mode" or not stored):
                 _override(origins, merged, key, text, variable)
         _check_vars(origins, settings, stored)
-        for key, text in settings:
-            _override(origins, merged, key, text, COMMAND_LINE)
+        for key, text, where in settings:
+            _override(origins, merged, key, text, where)
         _check_growth(origins)
         as_written: Any = OmegaConf.to_container(merged)
         resolved: Any = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
@@ -84,30 +86,30 @@ def _layers(
     else:
         layers.add_file(BASE, kind="base")
         layers.add_file(path)
-    for key, text in overrides:
+    for key, text, where in overrides:
         if key in GROUPS and is_a_name(parse_scalar(text)) and not text.startswith(("[", "{")):
-            label = f"{key} ({COMMAND_LINE})"
+            label = f"{key} ({where})"
             layers.choose(key, [text.strip("'\"")], label, () if stored else (path,))
         else:
-            settings.append((key, text))
+            settings.append((key, text, where))
     return layers, settings
 
 
 def _check_vars(origins: Origins, settings: Sequence[Setting], stored: Document | None) -> None:
     """Refuse to set a variable where that would change nothing."""
-    texts = " ".join([*(it.text or "" for it in origins.values()), *(it for _, it in settings)])
+    texts = " ".join([*(it.text or "" for it in origins.values()), *(it for _, it, _ in settings)])
     known = {key.split(".")[1] for key in origins if key.startswith("vars.")}
     known |= set(re.findall(r"\bvars\.([\w-]+)", texts))
-    for key in (key for key, _ in settings if key.startswith("vars.")):
+    for key, _, where in (it for it in settings if it[0].startswith("vars.")):
         if stored and f"<hidden:{key}>" not in str(stored.values) and not names_a_secret(key):
             raise Refusal(
-                f"{key} ({COMMAND_LINE}): a run stores its values with the variables filled in.",
+                f"{key} ({where}): a run stores its values with the variables filled in.",
                 "setting the keys that were made from it",
             )
         if (name := key.split(".")[1]) not in known and (
             nearest := suggest(name, known, "vars.")
         ).endswith("?"):
-            raise UnknownKey(f"unknown key {key} ({COMMAND_LINE}). {nearest}")
+            raise UnknownKey(f"unknown key {key} ({where}). {nearest}")
 
 
 def _with_section(origins: Origins, merged: DictConfig, section: str, value: Any) -> DictConfig:
@@ -152,16 +154,16 @@ def _check_growth(origins: Origins) -> None:
         follow(key, frozenset([key]))
 
 
-def _split(override: str) -> tuple[str, str]:
+def _split(override: str, where: str) -> Setting:
     key, equals, text = override.partition("=")
     if equals and _KEY.fullmatch(plain := key.lstrip("+")) and plain != key:
-        raise Refusal(f"{key} (command line): a new key needs no `+` here.", f"{plain}=VALUE")
+        raise Refusal(f"{key} ({where}): a new key needs no `+` here.", f"{plain}=VALUE")
     if not equals or not _KEY.fullmatch(key):
         raise Refusal(
-            f"{override!r} (command line) is not a setting. Settings follow the config's name.",
+            f"{override!r} ({where}) is not a setting. Settings follow the config's name.",
             "key=value, such as trainer.max_epochs=1",
         )
-    return key, text
+    return key, text, where
 
 
 def _check_section(origins: Origins, key: str) -> None:
@@ -187,11 +189,13 @@ def _override(origins: Origins, merged: DictConfig, typed: str, text: str, where
             value, new = parser.parse(key), parser.origins
     if key in GROUPS and isinstance(value, dict) and CLASS_PATH in value:
         value = lightning_cli.lifted(Document({key: value}, new)).values[key]
+    new[key] = Origin(where, text, cli=key != typed and key.endswith(TARGET))
+    new.update({name: replace(it, override=True) for name, it in new.items()})
     parts = key.split(".")
     for length in range(1, len(parts)):
         parent = ".".join(parts[:length])
-        new[parent] = Origin(origins.get(parent, Origin(where)).where)
-    new[key] = Origin(where, text, cli=key != typed and key.endswith(TARGET))
+        known = origins.get(parent, new[key])
+        new[parent] = Origin(known.where, override=known.override)
     origins.lay(new)
     _check_section(origins, parts[0])
     OmegaConf.update(merged, key, value)

@@ -13,6 +13,7 @@ class Origin:
     where: str
     text: str | None = None  # a setting that wants a string gets this, not the parsed value
     cli: bool = False  # whether it was spelled as LightningCLI does
+    override: bool = False  # whether it was given as key=value, as a sweep gives its parameters
     inherited: bool = False  # whether it is an argument for a target that was replaced since
 
 
@@ -36,7 +37,7 @@ class Origins(dict[str, Origin]):
             if name in (TARGET, CLASS_PATH) and self.get(key, origin).text != origin.text:
                 holders = {node, *(f"{node}.{each}" for each in CLI_ARGUMENTS)}
                 for other, old in self.items():
-                    if other.rpartition(".")[0] in holders and old.where != COMMAND_LINE:
+                    if other.rpartition(".")[0] in holders and not old.override:
                         self[other] = replace(old, inherited=True)
         self.update(later)
 
@@ -50,7 +51,7 @@ class Origins(dict[str, Origin]):
             del self[key]
 
     def on_command_line(self, key: str) -> bool:
-        return key in self and self[key].where == COMMAND_LINE
+        return key in self and self[key].override
 
     def as_typed(self, key: str, value: Any) -> Any:
         """Return `value` with each scalar replaced by the text that it was parsed from."""

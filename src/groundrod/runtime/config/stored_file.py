@@ -17,9 +17,9 @@ from .yaml_reader import Document, read_file
 _USERS_SECTIONS = tuple(f"{section}." for section in USERS_SECTIONS)
 
 
-def read_whole(path: Path) -> Document:
+def read_whole(path: Path, quickly: bool = False) -> Document:
     try:
-        document = read_file(path)
+        document = read_file(path, quickly=quickly)
     except Refusal as refusal:
         raise Damaged(f"{short_path(path)} is damaged: {refusal.problem}", refusal.fix) from None
     last_section = document.values.get("wandb")

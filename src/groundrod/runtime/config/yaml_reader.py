@@ -27,6 +27,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9_]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _INFINITY = re.compile(r"[-+]?\.inf", re.IGNORECASE)
 _QUOTED_WINDOWS_PATH = re.compile(r'"(([A-Za-z]:|\.\.?|~)\\[^\\]|[\w.-]+(\\[^\W\dux][\w.-]+)+")')
+_COMPILED = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BACKSLASH_FIX = r"single quotes or forward slashes: 'C:\data' or C:/data"
 
 
@@ -49,8 +50,11 @@ def parse_scalar(text: str) -> Any:
     return text
 
 
-def read_file(path: Path, section: str = "") -> Document:
-    """Read a whole config, or with `section` a file that holds only that section's keys."""
+def read_file(path: Path, section: str = "", quickly: bool = False) -> Document:
+    """Read a whole config, or with `section` a file that holds only that section's keys.
+
+    `quickly` uses PyYAML's compiled parser, whose errors are less clear.
+    """
     name = short_path(path)
     try:
         with path.open("rb") as file:
@@ -64,7 +68,7 @@ def read_file(path: Path, section: str = "") -> Document:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise Refusal(f"{name} line {line} is not UTF-8 text.", "save the file as UTF-8") from None
-    parser = Parser(text, name + " line {line}")
+    parser = Parser(text, name + " line {line}", _COMPILED if quickly else yaml.SafeLoader)
     values = parser.parse(section)
     if not isinstance(values, dict | None):
         raise Refusal(f"{name} must hold `key: value` lines, with a space after each colon.")
@@ -74,8 +78,9 @@ def read_file(path: Path, section: str = "") -> Document:
 class Parser:
     """Turns one YAML text into plain values, with aliases expanded within fixed limits."""
 
-    def __init__(self, text: str, where: str) -> None:
+    def __init__(self, text: str, where: str, loader: Any = yaml.SafeLoader) -> None:
         self.origins = Origins()
+        self._loader = loader
         self._text = text
         self._where = where
         self._values = 0
@@ -83,15 +88,16 @@ class Parser:
 
     def parse(self, key: str = "") -> Any:
         try:
-            # Counted while scanning, so that a huge document is refused before it is built.
-            for count, token in enumerate(yaml.scan(self._text)):
-                if count > 4 * MAX_VALUES:
-                    raise self._too_large(token)
-            root = yaml.compose(self._text, yaml.SafeLoader)
+            # Counted while parsing, so that a huge document is refused before it is built.
+            depth = 0
+            for count, event in enumerate(yaml.parse(self._text, self._loader)):
+                depth += isinstance(event, yaml.CollectionStartEvent)
+                depth -= isinstance(event, yaml.CollectionEndEvent)
+                if count > 4 * MAX_VALUES or depth > 2 * MAX_DEPTH:
+                    raise self._too_large(event)
+            root = yaml.compose(self._text, self._loader)
         except yaml.YAMLError as error:
             raise self._explain(error) from None
-        except RecursionError:
-            raise Refusal(self._where.replace("{line}", "1") + ": nested too deeply.") from None
         return None if root is None else self._convert(root, key, depth=0)
 
     def _place(self, node: Any) -> str:

@@ -1,1 +1,1 @@
-"""Commands that start many runs."""
+"""Commands that start many runs, or work on many."""

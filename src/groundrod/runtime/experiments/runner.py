@@ -13,54 +13,34 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
 from importlib import import_module
-from io import StringIO
+from io import StringIO, TextIOWrapper
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from ..planning.facts import this_system
-from ..processes import UNREADABLE, family
-from ..project import PACKAGE, RUNTIME
+from ..processes import kill_family
+from ..project import RUNTIME
+from ..protocol.messages import Libraries
 from ..supervisor import reaper
 
 Environment = Mapping[str, str | None]  # None removes a variable
 
 
-@dataclass(frozen=True)
-class Libraries:
-    """What the user's code has imported in a trial, and the variables that it set on the way."""
-
-    modules: list[str]
-    environment: dict[str, str]
-
-
-@contextmanager
-def noting_libraries(report: Callable[[Libraries], None]) -> Iterator[None]:
-    """In a trial, report what the block imports, for `Runner.learn`."""
-    modules, environment = set(sys.modules), dict(os.environ)
-    yield
-    files = {name: vars(it).get("__file__") for name, it in list(sys.modules.items()) if it}
-    installed = [name for name, file in files.items() if "-packages" in str(file)]
-    new = [name for name in installed if name not in modules and name.split(".")[0] != PACKAGE]
-    if not sys.modules["torch"].cuda.is_initialized():
-        report(Libraries(new, dict(os.environ.items() - environment.items())))
-
-
 class Runner:
     def __init__(self, guard: reaper.Reaper, forks: bool) -> None:
-        self._guard, self._forks = guard, forks
+        self._guard, self.forks = guard, forks
         self._trials: list[BaseProcess] = []
 
     def learn(self, libraries: Libraries) -> None:
         """Import now what later trials would each import."""
-        if self._forks:
+        if self.forks:
             with _changed(libraries.environment):
                 _import_quietly(libraries.modules)
 
     def start(self, work: Callable[[], int], log: Path, environment: Environment) -> BaseProcess:
         """Start a trial, whose exit code is the result of `work`. That must be picklable."""
-        context = multiprocessing.get_context("fork" if self._forks else "spawn")
+        context = multiprocessing.get_context("fork" if self.forks else "spawn")
         # Pickled apart, so that a new process has its environment before it imports torch.
         arguments = pickle.dumps(work), log, {**environment, **self._guard.mark}
         with _changed(self._guard.mark):
@@ -74,11 +54,8 @@ class Runner:
     def end(self, trial: BaseProcess) -> None:
         """End a trial, and whatever it has started."""
         assert trial.pid
-        # The sweepers are told by their pipes, and remove what the others leave in shared memory.
-        for process in family(trial.pid) if trial.is_alive() else ():
-            with suppress(*UNREADABLE):
-                if not reaper.is_sweeper(process):
-                    process.kill()
+        if trial.is_alive():
+            kill_family(trial.pid)
         trial.join()
         self._guard.end_session(trial.pid)
         self._trials.remove(trial)
@@ -140,8 +117,7 @@ def _run(work: bytes, log: Path, environment: Environment) -> None:
     with log.open("ab") as file:
         for number in (1, 2):
             os.dup2(file.fileno(), number)
-    sys.stdout, sys.stderr = (
-        open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-        for number in (1, 2)
-    )
+    for stream in (sys.stdout, sys.stderr):  # the same objects, since wandb has wrapped them
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     sys.exit(pickle.loads(work)())

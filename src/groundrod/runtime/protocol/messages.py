@@ -38,6 +38,14 @@ class GetAssignment(Question[Assignment]):
 
 
 @dataclass(frozen=True)
+class Libraries(Notice):
+    """What the user's code has imported, and the variables that it set on the way."""
+
+    modules: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Opened:
     folder: Path
     resumed: bool
@@ -46,6 +54,7 @@ class Opened:
     environment: dict[str, str]
     training_ended: bool  # in an earlier launch
     last_values: dict[str, float]  # of the metrics from before the checkpoint
+    judged: bool = False  # whether a sweep may stop the run early
 
 
 @dataclass(frozen=True)
@@ -121,6 +130,21 @@ class EpochProgress(Notice):
 class MetricsLogged(Notice):
     step: int | None
     metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class BestSaved(Notice):
+    """best.ckpt holds this value of run.monitor."""
+
+    value: float
+    step: int
+
+
+@dataclass(frozen=True)
+class MayGoOn(Question[bool]):
+    """Asks whether a trial's metrics so far are good enough. The supervisor asks its sweep."""
+
+    folder: Path
 
 
 @dataclass(frozen=True)

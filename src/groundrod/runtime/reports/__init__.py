@@ -1,1 +1,1 @@
-"""What people read about runs: report.html and the list of runs."""
+"""What people read about runs: their pages, their list and their comparison."""

@@ -1,34 +1,44 @@
-"""Turn a metric's values into the points of a small chart."""
+"""Keep a metric's values in a fixed amount of memory, for a chart."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import itemgetter
+from typing import NamedTuple
 
-Point = tuple[float, float]
+from ..config.settings import Direction
 
-_MOST_STRETCHES = 200
+Point = tuple[float, float]  # a step and a value
+
 _value = itemgetter(1)
 
 
-@dataclass(frozen=True)
-class Curve:
-    first_step: float
-    last_step: float
-    low: float
-    high: float
-    points: list[Point]  # scaled so that both axes run from 0 to 1
+class _Stretch(NamedTuple):
+    low: Point
+    high: Point
+    steps: float  # their sum
+    values: float  # likewise
+    size: int
+
+    def joined(self, later: "_Stretch") -> "_Stretch":
+        return _Stretch(
+            min(self.low, later.low, key=_value),
+            max(self.high, later.high, key=_value),
+            self.steps + later.steps,
+            self.values + later.values,
+            self.size + later.size,
+        )
 
 
 class Series:
-    """Takes any number of values in a fixed amount of memory.
+    """Takes any number of values, and keeps the extremes and the mean of each stretch of them.
 
-    It keeps the lowest and the highest point of each stretch, so that no spike is lost.
+    Up to `most` values, which must be an even number, each is a stretch of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = 200) -> None:
         self.last = math.nan
-        self._stretches: list[tuple[Point, Point]] = []
+        self._most = most
+        self._stretches: list[_Stretch] = []
         self._size, self._room = 1, 0  # of a stretch, and what is left of the last one
 
     def extend(self, steps: Sequence[float], values: Sequence[float]) -> None:
@@ -38,28 +48,27 @@ class Series:
             steps, values = [steps[i] for i in finite], [values[i] for i in finite]
         start = 0
         while start < len(values):
-            if not self._room and len(self._stretches) == _MOST_STRETCHES:
+            if not self._room and len(self._stretches) == self._most:
                 pairs = zip(self._stretches[::2], self._stretches[1::2], strict=True)
-                self._stretches, self._size = [_joined(*pair) for pair in pairs], 2 * self._size
-            part = values[start : start + (self._room or self._size)]
+                self._stretches, self._size = [a.joined(b) for a, b in pairs], 2 * self._size
+            end = start + (self._room or self._size)
+            part = values[start:end]
             low, high = ((steps[start + part.index(it)], it) for it in (min(part), max(part)))
-            if self._room:
-                self._stretches[-1] = _joined(self._stretches[-1], (low, high))
-            else:
-                self._stretches.append((low, high))
+            stretch = _Stretch(low, high, sum(steps[start:end]), sum(part), len(part))
+            self._stretches.append(self._stretches.pop().joined(stretch) if self._room else stretch)
             self._room, start = (self._room or self._size) - len(part), start + len(part)
 
-    def curve(self) -> Curve | None:
-        """Fewer than two finite values make no curve."""
-        if len(self._stretches) < 2:
-            return None
-        kept = [point for stretch in self._stretches for point in sorted(set(stretch))]
-        (left, right), (low, high) = ((min(axis), max(axis)) for axis in zip(*kept, strict=True))
-        scaled = [
-            ((x - left) / (right - left or 1), (y - low) / (high - low or 1)) for x, y in kept
-        ]
-        return Curve(left, right, low, high, scaled)
+    def best(self, direction: Direction) -> Point | None:
+        """Return the first point with the best finite value."""
+        if direction == "min":
+            return min((it.low for it in self._stretches), key=_value, default=None)
+        return max((it.high for it in self._stretches), key=_value, default=None)
 
+    def extremes(self) -> list[Point]:
+        """Return the lowest and the highest point of each stretch, so that no spike is lost."""
+        return [point for it in self._stretches for point in sorted({it.low, it.high})]
 
-def _joined(first: tuple[Point, Point], second: tuple[Point, Point]) -> tuple[Point, Point]:
-    return min(first[0], second[0], key=_value), max(first[1], second[1], key=_value)
+    def means(self) -> list[Point]:
+        """Return the mean of each stretch, which keeps overlaid curves apart."""
+        means = [(it.steps / it.size, it.values / it.size) for it in self._stretches]
+        return [point for point in means if math.isfinite(point[1])]

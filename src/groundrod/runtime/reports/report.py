@@ -1,19 +1,19 @@
-"""report.html: one file with no script, that needs no network."""
+"""report.html: the page of one run."""
 
-import base64
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..planning.plan import Plan
 from ..protocol.messages import Review
-from ..storage.atomic_write import write_text
+from ..storage.metrics_file import logged_name
 from ..storage.run_folder import RunFolder
 from ..storage.summary import Summary
-from .curves import Series
+from .chart import Chart, Line
+from .curves import Point, Series
+from .goals import declared_directions, goal_of
+from .pages import write_page
 
 
 def write_report(
@@ -22,24 +22,31 @@ def write_report(
     settings: dict[str, Any],
     metrics: Mapping[str, Series],
     review: Review | None,
+    repeat: str = "",
 ) -> None:
+    """`repeat` is the command that repeats the run."""
     series = {name: it for name, it in metrics.items() if name not in ("step", "epoch")}
-    pages = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = pages.get_template("report.html.jinja").render(
+    goals = {name: goal_of(name, declared_directions(settings)) for name in series}
+    best: dict[str, Point | None] = {
+        name: series[name].best(it.direction) if it.direction else None
+        for name, it in goals.items()
+    }
+    if summary.best and (monitored := logged_name(summary.best.metric, series)):
+        goals[monitored] = goal_of(summary.best.metric, declared_directions(settings))
+        best[monitored] = summary.best.step, summary.best.value
+        series = {monitored: series[monitored]} | series
+    lines = [Line(name, it.extremes(), best=best[name]) for name, it in series.items()]
+    write_page(
+        folder.report,
+        "report",
         title=folder.path.name,
         summary=summary,
-        last_values={name: it.last for name, it in series.items()},
-        curves={name: drawn for name, it in series.items() if (drawn := it.curve())},
+        metrics=[(goals[name], name, best[name], it.last) for name, it in series.items()],
+        charts=[Chart.of_lines(line.name, [line]) for line in lines if len(line.points) > 1],
         pictures=sorted([*folder.path.glob("*.gif"), *folder.path.glob("*.png")]),
         review=review,
         plan=Plan.from_json(folder.plan.read_bytes()),
         config=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
+        repeat=repeat,
+        origin_files=[path.name for path in (folder.packages, folder.patch) if path.exists()],
     )
-    write_text(folder.report, page + "\n")

@@ -1,52 +1,114 @@
-"""`runs`: each run with its status, its main metric, and the settings in which it differs."""
+"""`runs`: the runs from best to worst, each with the settings in which it differs."""
 
-from collections.abc import Iterator
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.secrets import Secrets
-from ..config.stored_file import read_whole
-from ..errors import Refusal
+from ..config.settings import Direction
+from ..errors import Refusal, suggest
 from ..project import short_path
 from ..storage.run_folder import RunFolder
+from .goals import Goal, goal_of
+from .run_view import RunView, Score, as_words, differing_keys, shared_goal, shown_settings
 from .table import table
 
+_MODULE = "model._target_"
 
-def describe_runs() -> str:
-    rows, settings = [], {}
+
+@dataclass
+class Entry:
+    name: str
+    status: str
+    score: Score | None = None
+    module: str = ""  # only if the runs have several
+    settings: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+
+
+Rankings = dict[Goal | None, list[Entry]]
+
+
+def rank_runs(metric: str | None = None, direction: Direction | None = None) -> Rankings:
+    """Rank all runs by `metric`, or without one, each among those that have the same monitor."""
+    runs, unreadable = [], []
     for folder in RunFolder.all():
-        name = short_path(folder.path)
         try:
-            summary = folder.read_summary()
-            settings[name] = dict(_flat(Secrets().without(read_whole(folder.config).values)))
+            runs.append(RunView(folder))
         except Refusal as refusal:
-            rows.append([name, "unreadable", "", refusal.problem])
-            continue
-        killed = summary.status == "running" and not folder.is_locked()
-        status, metrics = "killed" if killed else summary.status, summary.metrics
-        main = next(
-            (m for m in [settings[name].get("run.monitor"), *metrics] if m in metrics), None
-        )
-        rows.append([name, status, f"{main}={metrics[main]:.5g}" if main else ""])
-    for row in rows:
-        if row[0] in settings:
-            row.append(_differences(settings[row[0]], list(settings.values())))
-    if not rows:
-        return "There is no run in runs/."
-    return table([["run", "status", "metric", "settings"], *rows])
+            unreadable.append(Entry(short_path(folder.path), "unreadable", problem=refusal.problem))
+    asked = _asked_goal(metric, direction, runs) if metric and runs else None
+    rankings: Rankings = defaultdict(list)
+    for run, entry in zip(runs, _entries(runs), strict=True):
+        goal = asked or run.goal
+        try:
+            entry.score = run.score(goal) if goal else None
+        except Refusal as refusal:
+            entry.problem = refusal.problem
+        rankings[goal].append(entry)
+    for goal, entries in rankings.items():
+        if goal:
+            _sort(entries, goal if goal.direction else goal_of(goal.metric, {}))
+    if unreadable:
+        rankings[next(reversed(rankings), None)] += unreadable
+    return rankings
 
 
-def _flat(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif f"{prefix}{name}" not in ("run.dir", "wandb.name"):
-            yield f"{prefix}{name}", str(value)
+def _sort(entries: list[Entry], goal: Goal) -> None:
+    entries.sort(key=lambda entry: goal.order(entry.score.value if entry.score else None))
 
 
-def _differences(own: dict[str, str], everyone: list[dict[str, str]]) -> str:
-    """Compare with the runs of the same module. Between modules nearly everything differs."""
-    key = "model._target_"
-    peers = [other for other in everyone if other.get(key) == own.get(key)]
-    shown = [f"{k}={v}" for k, v in own.items() if any(other.get(k) != v for other in peers)]
-    task = [".".join(own.get(key, "").split(".")[-2:])] if len(peers) < len(everyone) else []
-    return " ".join(task + shown)
+def _asked_goal(metric: str, direction: Direction | None, runs: list[RunView]) -> Goal:
+    known = {name for run in runs for name in (*run.summary.metrics, *run.directions)}
+    if not {metric, f"{metric}_epoch"} & known:
+        raise Refusal(f"no run has logged {metric}. {suggest(metric, known)}")
+    return Goal(metric, direction or shared_goal(metric, runs).direction or "min")
+
+
+def _entries(runs: list[RunView]) -> list[Entry]:
+    """Compare each run with those of its module. Between modules nearly everything differs."""
+    peers = defaultdict(list)
+    for run in runs:
+        peers[str(run.settings.get(_MODULE))].append(run)
+    keys = {module: differing_keys(its_runs) for module, its_runs in peers.items()}
+    entries = []
+    for run in runs:
+        module = str(run.settings.get(_MODULE))
+        short = ".".join(module.split(".")[-2:]) if len(peers) > 1 else ""
+        entries.append(Entry(run.name, run.status, None, short, shown_settings(run, keys[module])))
+    return entries
+
+
+def describe(rankings: Rankings) -> str:
+    tables = []
+    for goal, entries in rankings.items():
+        ranked = f"{goal}, best first" if goal else "metric"
+        rows = [["run", "status", ranked, "settings"]]
+        for it in entries:
+            value = f"{goal.metric}={it.score.value:.5g}" if goal and it.score else ""
+            rows.append([it.name, it.status, value, it.problem or _differences(it)])
+        tables.append(table(rows))
+    return "\n\n".join(tables) or "There is no run in runs/."
+
+
+def _differences(entry: Entry) -> str:
+    return f"{entry.module} {as_words(entry.settings)}".strip()
+
+
+def to_json(rankings: Rankings) -> str:
+    listed = [
+        {
+            "name": it.name,
+            "status": it.status,
+            "metric": goal.metric if goal and it.status != "unreadable" else None,
+            "value": it.score.value if it.score else None,
+            "step": it.score.step if it.score else None,
+            "mode": goal.direction if goal else None,
+            # As text where JSON has no such number, as for a limit of .inf.
+            "settings": json.loads(json.dumps(it.settings), parse_constant=str),
+            "problem": it.problem,
+        }
+        for goal, entries in rankings.items()
+        for it in entries
+    ]
+    return json.dumps(listed, indent=2)

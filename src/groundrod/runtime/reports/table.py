@@ -1,10 +1,29 @@
-"""A table for the terminal."""
+"""Tables for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+Rows = Sequence[Sequence[str]]
+
+_WIDTH = 120
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Rows) -> str:
     # A stranger's run must not send control codes to the terminal.
     rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def narrow_tables(rows: Rows) -> Iterator[str]:
+    """Split a wide table into several that fit a screen, each with the first column."""
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    start = 1
+    for end in range(2, len(widths) + 1):
+        if end == len(widths) or widths[0] + sum(widths[start : end + 1]) > _WIDTH:
+            yield table([[row[0], *row[start:end]] for row in rows])
+            start = end
+
+
+def number(value: float) -> str:
+    """Spell a metric's value with five digits, or as a whole number."""
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"

@@ -6,9 +6,9 @@ It can be larger than the memory, so it is only ever read in pieces.
 import csv
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +20,8 @@ from .csv_cells import from_cell, to_cell
 Columns = dict[str, tuple[list[int], list[float]]]  # each metric's steps and values
 
 _WAY_ON = "restoring it, or moving it away to go on without its rows"
-_ROWS_AT_ONCE = 1000
+_ROWS_AT_ONCE = 5000
+_EMPTY = b"-nan"  # stands for an empty cell while parsing. A logged NaN is written with no sign.
 
 
 class MetricsFile:
@@ -46,6 +47,21 @@ class MetricsFile:
         if self.rows < count and self._path.exists():
             problem = f"it has {self.rows} of the {count} rows that the checkpoint counts"
             raise Damaged(f"{short_path(self._path)} is damaged: {problem}.", _WAY_ON)
+
+    def pieces(self, only: Collection[str] | None = None) -> Iterator[Columns]:
+        """Yield all rows in pieces, with all metrics or with `only` those."""
+        with self._reading() as (names, file):
+            while piece := list(islice(_whole_lines(file), _ROWS_AT_ONCE)):
+                yield _columns_of(names, piece, only)
+
+    def values(self, metric: str) -> tuple[list[int], list[float]]:
+        """Return the steps and values of one metric."""
+        steps, values = [], []
+        for columns in self.pieces({metric, f"{metric}_epoch"}):
+            if name := logged_name(metric, columns):
+                steps += columns[name][0]
+                values += columns[name][1]
+        return steps, values
 
     def rows_after(self) -> int:
         """Count the rows that `cut` would drop."""
@@ -99,24 +115,36 @@ class MetricsFile:
                 raise Damaged(f"{short_path(self._path)} is damaged: {error}.", _WAY_ON) from None
 
 
+def logged_name(metric: str, names: Collection[str]) -> str | None:
+    """Return a metric's column. Lightning renames one that is logged by step and by epoch."""
+    return next((name for name in (metric, f"{metric}_epoch") if name in names), None)
+
+
 def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
     """Leave out empty lines, and a last one that a kill has cut short."""
     return (line for line in file if line.endswith(b"\n") and line.strip(b",\r\n"))
 
 
-def _columns_of(names: list[str], lines: list[bytes]) -> Columns:
-    rows = csv.reader(map(bytes.decode, lines))
-    try:
-        cells = dict(zip(names, zip(*rows, strict=True), strict=True))
-    except ValueError:
-        raise ValueError("its rows don't all have a cell for each column") from None
-    steps = [int(float(cell)) for cell in cells["step"]]
+def _columns_of(
+    names: list[str], lines: list[bytes], only: Collection[str] | None = None
+) -> Columns:
+    import numpy as np  # here, as most commands read no metrics
+
+    if any(line.count(b",") != len(names) - 1 for line in lines):
+        raise ValueError("its rows don't all have a cell for each column")
+    wanted = {n: i for i, n in enumerate(names) if only is None or n in only or n == "step"}
+    text = b"".join(lines).translate(None, b'\r"').replace(b",\n", b",%s\n" % _EMPTY)
+    text = text.replace(b",,", b",%s," % _EMPTY).replace(b",,", b",%s," % _EMPTY)
+    table = np.loadtxt(io.BytesIO(text), delimiter=",", usecols=[*wanted.values()], ndmin=2)
+    cells = dict(zip(wanted, table.T, strict=True))
+    if not np.isfinite(cells["step"]).all():
+        raise ValueError("a row has no step")
     columns = {}
     for name, column in cells.items():
-        if filled := list(filter(None, column)):
-            values = list(map(float, filled))
-            values[-1] = _number(filled[-1])
-            columns[name] = list(compress(steps, column)), values
+        if len(rows := np.flatnonzero(~(np.isnan(column) & np.signbit(column)))):
+            values = column[rows].tolist()
+            values[-1] = _number(lines[rows[-1]].split(b",")[wanted[name]].decode().strip('"\r\n'))
+            columns[name] = cells["step"][rows].astype(int).tolist(), values
     return columns
 
 

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.report = path / "report.html"
         self.log = path / "train.log"
+        self.packages = path / "packages.txt"
+        self.patch = path / "uncommitted.patch"
 
     @classmethod
     def all(cls) -> "list[RunFolder]":
@@ -50,6 +53,18 @@ class RunFolder:
                 folder.read_summary()
                 return folder
         raise Refusal(f"{name} is not a run folder: it has no summary.json.")
+
+    @classmethod
+    def find_many(cls, names: Iterable[str]) -> "list[RunFolder]":
+        """Return the runs of these names. A folder of runs, such as a sweep's, stands for them."""
+        found: dict[Path, RunFolder] = {}
+        for name in names:
+            places = (Path(name).expanduser().absolute(), Path("runs", name).absolute())
+            inside = [it.parent for at in places for it in sorted(at.glob("*/summary.json"))]
+            if not inside or any(cls(place).holds_a_run() for place in places):
+                inside = [cls.find(name).path]
+            found |= {path.resolve(): cls(path) for path in inside}
+        return list(found.values())
 
     @classmethod
     def create(cls, requested: str | None, config_name: str) -> "RunFolder":
@@ -84,7 +99,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """Undo `create`. Whatever the user had in the folder stays."""
-        self._lock.release()
+        self.unlock()
         shutil.rmtree(self.path / "wandb", ignore_errors=True)
         (self.path / ".lock").unlink(missing_ok=True)
         with suppress(OSError):
@@ -124,6 +139,9 @@ class RunFolder:
             pass
         except OSError as error:
             raise Refusal(f"can't write to {short_path(self.path)}: {error.strerror}.") from None
+
+    def unlock(self) -> None:
+        self._lock.release()
 
     def is_locked(self) -> bool:
         try:

@@ -1,12 +1,15 @@
-"""Open the run that a command names."""
+"""Open the run that a command names, or whose config it trains anew."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from ..config.config import Config, load_stored_config, split_name
-from ..errors import Damaged
+from ..config.config import Config, load_config, load_stored_config, split_name
+from ..errors import Damaged, Refusal
 from ..project import forget_folder, shell_line, short_path
 from .run_folder import RunFolder
+from .summary import Summary
 
 
 def open_run(command: str, words: Sequence[str], trust: bool = False) -> tuple[RunFolder, Config]:
@@ -15,7 +18,7 @@ def open_run(command: str, words: Sequence[str], trust: bool = False) -> tuple[R
     folder = RunFolder.find(name)
     forget_folder(folder.path)
     summary = folder.read_summary()
-    modules = [*map(Path, (summary.config_folder, *summary.extended_folders))]
+    modules = _module_folders(summary)
     try:
         config = load_stored_config(
             command, folder.config, modules, overrides, summary.secrets, trust
@@ -28,3 +31,22 @@ def open_run(command: str, words: Sequence[str], trust: bool = False) -> tuple[R
             damage.problem, f"restoring it, or writing it anew{later}: {first} {anew}"
         ) from None
     return folder, config
+
+
+def run_that_holds(config_file: Path) -> RunFolder | None:
+    folder = RunFolder(config_file.parent)
+    return folder if config_file == folder.config and folder.holds_a_run() else None
+
+
+def new_config(words: Sequence[str], places: Mapping[str, str] | None = None) -> Config:
+    """Read the config of a new run. An earlier run's config.yaml finds that run's modules."""
+    config = load_config(words, places)
+    with suppress(Refusal):
+        if folder := run_that_holds(config.source.path):
+            modules = (*_module_folders(folder.read_summary()), *config.source.modules)
+            return replace(config, source=replace(config.source, modules=modules))
+    return config
+
+
+def _module_folders(summary: Summary) -> list[Path]:
+    return [*map(Path, (summary.config_folder, *summary.extended_folders))]

@@ -14,7 +14,7 @@ from .atomic_write import write_text
 FORMAT_VERSION = 1
 _LEFT_OUT_IF_EMPTY = ("resumes", "data", "class_names", "secrets", "extended_folders")
 
-Status = Literal["running", "finished", "interrupted", "failed"]
+Status = Literal["running", "finished", "interrupted", "failed", "stopped_early"]
 # JSON has no NaN or infinity, so they are stored as null.
 Metric = Annotated[int | float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
@@ -22,6 +22,12 @@ Metric = Annotated[int | float, BeforeValidator(lambda value: math.nan if value 
 class GitState(BaseModel):
     commit: str
     dirty: bool
+
+
+class Best(BaseModel):
+    metric: str
+    value: float
+    step: int  # as in metrics.csv
 
 
 class Provenance(BaseModel, extra="allow"):
@@ -46,6 +52,7 @@ class Summary(Provenance):
     warnings: list[str] = []
     global_step: int = 0
     metrics: dict[str, Metric] = {}  # the last value of each
+    best: Best | None = None  # of run.monitor; the first release recorded none
     resumes: list[Provenance] = []
     config_folder: str = ""  # where the experiment file was, and the user's modules may be
     extended_folders: list[str] = []  # the same for the files that it extended
@@ -76,6 +83,10 @@ class Summary(Provenance):
             f"{short_path(path)} is damaged: {problem}.",
             "restoring it, or moving it away. The run then opens from its other files",
         )
+
+    @property
+    def last_values(self) -> dict[str, float]:
+        return {name: value for name, value in self.metrics.items() if name != "epoch"}
 
     def write(self, path: Path) -> None:
         empty = {name for name in _LEFT_OUT_IF_EMPTY if not getattr(self, name)}

@@ -56,8 +56,13 @@ def conclude(
     line, done = wandb.finish(code, folder.chosen_checkpoint(), shutdown.out_of_time)
     if line:
         console.say(line)
+    unfinished = code or verdict.status != "finished"
+    if best := recorder.best:
+        console.say(f"best: {format_metrics({best.metric: best.value})} at step {best.step}")
     console.say(f"{verdict.status}: {format_metrics(recorder.result())}".rstrip(": "))
-    if verdict.status == "interrupted" or (code and folder.last_checkpoint.exists()):
+    if verdict.status == "interrupted" or (unfinished and folder.last_checkpoint.exists()):
         console.say(f"to continue: {command_line('resume', short_path(folder.path))}")
+    elif not code:
+        console.say(f"to repeat: {recorder.repeat}")
     console.say(f"run: {short_path(folder.path)}")
     return code, done

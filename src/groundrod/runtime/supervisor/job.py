@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, TextIO
 
@@ -13,6 +13,7 @@ from ..planning.cluster import RANK_VARIABLES, Cluster
 from ..planning.plan import PLAN_VARIABLE
 from ..project import RUNTIME
 from ..protocol.channel import CHANNEL_VARIABLE
+from .forked_job import ForkedJob
 from .reaper import kill_marked
 
 # glibc returns freed tensors to the kernel and faults them in again at every step. These keep
@@ -31,6 +32,17 @@ class Exited:
     status: int
 
 
+def _new_process(module: str, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-m", module],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # deaf to Ctrl-C
+    )
+
+
 class Job:
     def __init__(
         self,
@@ -38,6 +50,7 @@ class Job:
         deliver: Callable[[Printed | Exited], None],
         cluster: Cluster | None,
         hide_gpus: bool,
+        forked: bool,
     ) -> None:
         self._token = token
         self._deliver = deliver
@@ -54,14 +67,7 @@ class Job:
         else:
             for name in (*RANK_VARIABLES, "TORCHELASTIC_USE_AGENT_STORE"):
                 environment.pop(name, None)
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{RUNTIME}.job_entry"],
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # deaf to Ctrl-C
-        )
+        self._process = (ForkedJob if forked else _new_process)(f"{RUNTIME}.job_entry", environment)
         self.pid = self._process.pid
         self._relays = [
             threading.Thread(target=self._relay, args=pair, daemon=True)

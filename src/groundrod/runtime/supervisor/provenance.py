@@ -1,38 +1,88 @@
-"""What a run was made from."""
+"""What a run was made from, and how to repeat it."""
 
 import platform
-import subprocess
-from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from ..project import CONFIGS, PACKAGE, shell_line
-from ..storage.summary import GitState, Provenance
+from ..config.config import Config
+from ..config.secrets import masked
+from ..config.tree import leaves
+from ..errors import Refusal
+from ..packages import installed, pins
+from ..project import CONFIGS, PACKAGE, command_line, shell_line, short_path
+from ..storage.atomic_write import replacing
+from ..storage.run_folder import RunFolder
+from ..storage.summary import Provenance
+from .git_state import Repository
 
-_PACKAGES = "torch torchvision lightning torchmetrics numpy wandb gymnasium ale-py"
+_MAIN_PACKAGES = "torch torchvision lightning torchmetrics numpy wandb gymnasium ale-py"
 
 
-def provenance(arguments: Sequence[str]) -> Provenance:
-    command = shell_line(["python", "-m", PACKAGE, *arguments])
-    return Provenance(command=command, git=_git(Path()) or _git(CONFIGS), versions=versions())
+@dataclass(frozen=True)
+class Launch:
+    provenance: Provenance
+    packages: bytes
+    patch: bytes
+
+    @classmethod
+    def of(cls, config: Config, secrets: list[str]) -> Self:
+        repository = Repository.around(Path()) or Repository.around(CONFIGS)
+        git = repository.state() if repository else None
+        patch = repository.patch(git.commit) if repository and git and git.dirty else ""
+        command = shell_line(["python", "-m", PACKAGE, *config.source.arguments])
+        return cls(
+            Provenance(command=command, git=git, versions=versions()),
+            pins().encode(),
+            masked(patch, secrets).encode(errors="surrogateescape"),
+        )
+
+    def keep(self, folder: RunFolder, number: int) -> None:
+        """Write this launch's files. A later launch numbers them, and skips those it has in common
+        with the first.
+        """
+        for first, content in ((folder.packages, self.packages), (folder.patch, self.patch)):
+            if content != _content(first):
+                path = first.with_stem(f"{first.stem}-{number}") if number > 1 else first
+                with replacing(path) as file:
+                    file.write(content)
+
+    def differences(self, folder: RunFolder) -> list[str]:
+        """Say what has changed since a run that this launch repeats."""
+        notes, name = [], short_path(folder.path)
+        with suppress(Refusal, OSError):
+            then, now = folder.read_summary().git, self.provenance.git
+            recorded = folder.packages.exists()  # the first release kept neither file
+            edited = recorded and _content(folder.patch) != self.patch
+            if then and (edited or not now or then.commit != now.commit):
+                patch = f" with {short_path(folder.patch)}" if folder.patch.exists() else ""
+                notes.append(f"the code has changed. {name} ran commit {then.commit[:8]}{patch}.")
+            if recorded and _content(folder.packages) != self.packages:
+                notes.append(f"the packages differ from those in {short_path(folder.packages)}.")
+        return notes
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
 
 
 def versions() -> dict[str, str]:
     found = {"platform": platform.platform(), "python": platform.python_version()}
-    for name in _PACKAGES.split():
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found
+    return found | {it: installed()[it] for it in _MAIN_PACKAGES.split() if it in installed()}
 
 
-def _git(folder: Path) -> GitState | None:
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor="]
-    command += ["status", "--porcelain=v2", "--branch"]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=10, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    lines = done.stdout.decode(errors="replace").splitlines()
-    commit = next(line.split()[-1] for line in lines if line.startswith("# branch.oid"))
-    return GitState(commit=commit, dirty=any(not line.startswith("#") for line in lines))
+def repeat_command(folder: RunFolder, config: Config) -> str:
+    """Return the command that trains the run's stored settings anew, and leaves the run alone."""
+    words = ["train", short_path(folder.config)]
+    if own := config.run.dir:
+        root = own.rstrip("/\\")
+        inside = {
+            key: text.removeprefix(root)
+            for key, text in leaves(config.stored_values())
+            if isinstance(text, str) and f"{text}/".startswith((f"{root}/", f"{root}\\"))
+            if key.partition(".")[0] not in ("run", "wandb")
+        }
+        words.append(f"run.dir={root}-again" if inside else "run.dir=null")
+        words += [f"{key}={root}-again{rest}" for key, rest in inside.items()]
+    return command_line(*words)

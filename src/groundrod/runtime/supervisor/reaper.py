@@ -18,11 +18,8 @@ from typing import IO
 
 import psutil
 
-from ..processes import UNREADABLE, environment_of, is_alive
+from ..processes import UNREADABLE, environment_of, is_alive, is_sweeper
 from ..project import PACKAGE
-
-# These remove what killed processes leave in shared memory, then end themselves.
-_SWEEPERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 def kill_marked(name: str, value: str, owner: int) -> None:
@@ -53,12 +50,6 @@ def _kill(is_meant: Callable[[psutil.Process], bool]) -> None:
             with suppress(*UNREADABLE):
                 process.kill()
         time.sleep(0.02)
-
-
-def is_sweeper(process: psutil.Process) -> bool:
-    with suppress(*UNREADABLE):
-        return any(sweeper in word for word in process.cmdline() for sweeper in _SWEEPERS)
-    return False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What is kept of a run: its folder's files, its W&B run and TensorBoard, written together."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..config import trust
 from ..errors import Refusal
-from ..protocol.messages import OpenRun, Review, TaskDescribed
+from ..protocol.messages import BestSaved, OpenRun, Review, TaskDescribed
 from ..reports.curves import Series
 from ..reports.report import write_report
 from ..storage.atomic_write import write_text
-from ..storage.metrics_file import MetricsFile
+from ..storage.metrics_file import MetricsFile, logged_name
 from ..storage.run_folder import RunFolder
-from ..storage.summary import Status, Summary
+from ..storage.summary import Best, Status, Summary
 from ..version import VERSION
-from .provenance import provenance
+from .provenance import Launch, repeat_command
 from .select_run import Selection
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ _SECONDS_BETWEEN_SUMMARIES = 5
 class Recorder:
     """A resumed run's files stay as they are until `begin`, as its launch may still be refused."""
 
-    def __init__(self, selection: Selection, request: OpenRun, wandb: "WandbRun") -> None:
+    def __init__(
+        self, selection: Selection, request: OpenRun, wandb: "WandbRun", launch: Launch
+    ) -> None:
         config, resumed = request.config, selection.resumed
         self.folder = resumed or RunFolder.create(selection.requested, config.source.path.stem)
         self.begun = self.testing = False
@@ -36,7 +39,8 @@ class Recorder:
         self._config, self._plan, self._wandb = config, request.plan, wandb
         self._for_wandb = config.stored_values() | {"plan": asdict(request.plan)}
         self._resumed = resumed is not None
-        origin = provenance(config.source.arguments)
+        self._launch, origin = launch, launch.provenance
+        self.repeat = repeat_command(self.folder, config)
         if resumed:
             self._summary = resumed.read_summary()
             self._summary.resumes.append(origin)
@@ -51,6 +55,7 @@ class Recorder:
         self._early: list[tuple[int | None, dict[str, float]]] = []
         self._tested: dict[str, float] = {}
         self._board: Any = None
+        self._in_checkpoint: BestSaved | None = None
 
     @property
     def training_ended(self) -> bool:
@@ -94,6 +99,7 @@ class Recorder:
             trust.remember(self.folder.config)
         write_text(self.folder.plan, self._plan.to_json() + "\n")
         self._write_summary()
+        self._launch.keep(self.folder, len(summary.resumes) + 1)
         self._metrics.cut()
         if config.run.tensorboard:
             from tensorboardX import SummaryWriter
@@ -137,6 +143,18 @@ class Recorder:
         self._summary.metrics |= metrics
         self._write_summary_if_due()
 
+    @property
+    def best(self) -> Best | None:
+        return self._summary.best
+
+    def note_best(self, saved: BestSaved) -> None:
+        self._in_checkpoint = saved
+        self._write_summary()
+
+    def start_testing(self) -> None:
+        self._write_summary()
+        self.testing = True
+
     def reach(self, global_step: int) -> None:
         self._summary.global_step = global_step
         self._write_summary_if_due()
@@ -153,13 +171,25 @@ class Recorder:
         if self._board:
             self._board.close()
         settings = self._config.stored_values()
-        write_report(self.folder, self._summary, settings, self._series, self.review)
+        write_report(self.folder, self._summary, settings, self._series, self.review, self.repeat)
 
     def result(self) -> dict[str, float]:
-        """Return the test's metrics; without a test, the monitored one, or else all of them."""
-        metrics, monitor = self._summary.metrics, self._config.run.monitor
-        names = [monitor] if monitor and monitor in metrics else metrics
-        return self._tested or {name: metrics[name] for name in names if name != "epoch"}
+        """Return the test's metrics; without a test, the monitor's best, or else all last ones."""
+        best = self._summary.best
+        return self._tested or ({best.metric: best.value} if best else self._summary.last_values)
+
+    def _best(self) -> Best | None:
+        """Return what best.ckpt holds. A run that saves none has its best logged value."""
+        if (monitor := self._config.run.monitor) is None:
+            return None
+        name = logged_name(monitor, self._series)
+        point = self._series[name].best(self._config.run.mode) if name else None
+        saved = self._in_checkpoint
+        if saved and not (point and point[1] == saved.value):  # else the log has the exact step
+            point = saved.step, saved.value
+        if point is None or not math.isfinite(point[1]):
+            return None
+        return Best(metric=monitor, value=point[1], step=int(point[0]))
 
     def _write_summary_if_due(self) -> None:
         if time.monotonic() - self._written > _SECONDS_BETWEEN_SUMMARIES:
@@ -169,5 +199,7 @@ class Recorder:
         if self.begun:
             # With the rows in metrics.csv, this gives W&B's step even after a kill.
             self._summary.wandb_lead = max(0, self._wandb.step - self._metrics.rows)
+            if not self.testing:  # a test may log under the monitor's name
+                self._summary.best = self._best()
             self._summary.write(self.folder.summary)
             self._written = time.monotonic()

@@ -28,6 +28,7 @@ class Shutdown:
         self.signals = StopSignals()
         self.training: Literal["saved", "unsaved", "saving"] = "saved"
         self._over_at = self._deadline = float("inf")
+        self.early = False  # a sweep has stopped the run
         self._finished = False
         self._failures: list[Failed] = []
 
@@ -57,7 +58,7 @@ class Shutdown:
         """Note that the ranks have saved, and wait to be ended."""
         if terminated_rank is not None:
             self.fail(f"rank {terminated_rank} was sent SIGTERM. The run has saved.", Blame.CAUSE)
-        self._within(0 if self.requested else _SECONDS_FOR_OTHER_ERRORS)
+        self._within(0 if self.requested or self.early else _SECONDS_FOR_OTHER_ERRORS)
 
     def finish(self) -> None:
         self._finished = True
@@ -87,6 +88,8 @@ class Shutdown:
         refused = isinstance(error, Refusal)
         if self._finished and error is None:
             return Verdict("finished", 0)
+        if self.early and error is None:
+            return Verdict("stopped_early", 0)
         if self.signals.first:
             return Verdict("interrupted", 128 + self.signals.first, error if refused else None)
         if error is None:  # the stop was asked of another node's supervisor

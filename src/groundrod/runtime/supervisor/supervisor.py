@@ -8,6 +8,7 @@ import os
 import queue
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.config import Config
@@ -16,13 +17,15 @@ from ..planning.cluster import find_cluster
 from ..planning.plan import Plan
 from ..project import short_path
 from ..protocol import messages
-from ..protocol.channel import Delivery, Server
+from ..protocol.channel import Delivery, Server, ask, tell
 from ..protocol.messages import Blame
+from ..storage.stored_run import run_that_holds
 from . import reaper
 from .conclusion import conclude
 from .console import Console
 from .deadlock import DeadlockWatch, mismatch
 from .job import Exited, Job, Printed
+from .provenance import Launch
 from .recorder import Recorder
 from .select_run import select_run
 from .shutdown import Shutdown
@@ -30,12 +33,23 @@ from .watchdog import Watchdog
 
 Event = Delivery | Printed | Exited
 
+_WORTH_KEEPING = (messages.MetricsLogged, messages.BestSaved, messages.Warned)
 _MOST_EVENTS = 1000  # then ranks that log faster than their rows are recorded must wait
 
 
+@dataclass(frozen=True)
+class AsTrial:
+    """The terms of a run that is a trial. Its supervisor has a channel to the sweep."""
+
+    forked: bool  # whether the job is a fork of the supervisor, which then has the libraries
+    judged: bool  # whether the sweep may stop it early
+
+
 class Supervisor:
-    def __init__(self, config: Config, checkpoint: str | None = None) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, checkpoint: str | None = None, trial: AsTrial | None = None
+    ) -> None:
+        self._config, self._trial = config, trial
         self._cluster = find_cluster()
         self._rank = self._cluster.rank if self._cluster else 0
         self._selection = select_run(config, self._cluster, checkpoint)
@@ -54,10 +68,13 @@ class Supervisor:
         with self._shutdown.signals.caught(), reaper.watching("RUN") as mark:
             os.environ.update(mark)  # for W&B's service too
             on_cpu = self._config.trainer.get("accelerator") == "cpu"
-            job = Job(Server(self._inbox.put).token, self._inbox.put, self._cluster, on_cpu)
+            forked = self._trial is not None and self._trial.forked
+            job = Job(Server(self._inbox.put).token, self._inbox.put, self._cluster, on_cpu, forked)
             self._watchdog.hear(messages.Beat(self._rank, job.pid, began=0))
             try:
                 self._connect_to_wandb()
+                if self._rank == 0:  # while the job imports
+                    self._launch = Launch.of(self._config, self._console.secrets)
                 self._serve()
             except Refusal as refusal:
                 self._shutdown.fail(refusal, Blame.REFUSAL)
@@ -116,7 +133,7 @@ class Supervisor:
             event = self._inbox.get()
             shown = isinstance(event, Printed) and not self._shutdown.requested
             message = event.message if isinstance(event, Delivery) else None
-            if shown or isinstance(message, messages.MetricsLogged | messages.Warned):
+            if shown or isinstance(message, _WORTH_KEEPING):
                 with suppress(OSError):
                     self._handle(event)
 
@@ -137,6 +154,9 @@ class Supervisor:
             case messages.Joined(folder, plan):
                 self._watchdog.alive_file = folder / ".alive"
                 self._watch_for_deadlock(plan, folder)
+            case messages.Libraries():
+                if self._trial:
+                    tell(notice)
             case messages.Warned():
                 self._warn(str(notice.problem))
             case messages.TaskDescribed():
@@ -145,13 +165,15 @@ class Supervisor:
                 self._console.show(notice)
             case messages.MetricsLogged(step, metrics):
                 self._recording.log(step, metrics)
+            case messages.BestSaved():
+                self._recording.note_best(notice)
             case messages.Unsaved(rank, unsaved):
                 if rank == self._rank:
                     self._shutdown.training = "unsaved" if unsaved else "saved"
             case messages.Halted(rank, terminated):
                 self._shutdown.halt(rank if terminated else None)
             case messages.TestStarted():
-                self._recording.testing = True
+                self._recording.start_testing()
             case messages.Review():
                 self._recording.review = notice
             case _:
@@ -180,6 +202,9 @@ class Supervisor:
                 if rank == self._rank:
                     self._shutdown.training = "saving"
                 delivery.answer(question, self._recording.secure(step) if rank == 0 else 0)
+            case messages.MayGoOn():
+                self._shutdown.early = self._shutdown.early or not ask(question)
+                delivery.answer(question, not self._shutdown.early)
             case messages.TrainingEnded(step):
                 self._recording.reach(step)
                 delivery.answer(question, None)
@@ -203,7 +228,7 @@ class Supervisor:
         return self._recorder
 
     def _open(self, request: messages.OpenRun) -> messages.Opened | None:
-        recorder = Recorder(self._selection, request, self._wandb)
+        recorder = Recorder(self._selection, request, self._wandb, self._launch)
         if not recorder.read_metrics(request.rows, give_up=lambda: self._shutdown.requested):
             return None
         wandb_line, self._recorder = recorder.start_wandb(), recorder
@@ -215,8 +240,12 @@ class Supervisor:
         self._watch_for_deadlock(request.plan, None)
         self._console.say(request.plan.describe())
         self._console.say(f"run: {short_path(folder)}{since}\n{wandb_line}")
+        if not resumed and (repeated := run_that_holds(self._config.source.path)):
+            for difference in self._launch.differences(repeated):
+                self._console.say(f"note: {difference}")
         progress = recorder.training_ended, recorder.last_values
-        return messages.Opened(folder, resumed, start, *self._wandb.for_ranks(), *progress)
+        judged = self._trial is not None and self._trial.judged
+        return messages.Opened(folder, resumed, start, *self._wandb.for_ranks(), *progress, judged)
 
     def _begin_recording(self) -> None:
         if not self._recording.begun:

@@ -28,6 +28,7 @@ from ..safeguards.callback import Safeguards
 from ..safeguards.heartbeat import Phases
 from ..safeguards.monitor import MonitorCheck
 from ..storage.run_folder import RunFolder
+from .early_stop import EarlyStop
 from .logger import HiddenHyperparameters, RunLogger
 from .memory_format import StandardLayout
 from .metric_pooling import MetricPooling
@@ -89,10 +90,11 @@ class TrainerFactory:
             callbacks.insert(callbacks.index(loaders) + 1, pooling)
         if initial_weights and not opened.checkpoint:
             callbacks.insert(0, InitialWeights(initial_weights))
-        if not arguments.get("barebones"):
-            callbacks.append(Throughput())
-            if arguments.get("enable_checkpointing") is not False:
-                callbacks += self._savers(folder, resumer, files)
+        barebones = arguments.get("barebones")
+        saves = not barebones and arguments.get("enable_checkpointing") is not False
+        callbacks += [] if barebones else [Throughput()]
+        callbacks += [EarlyStop(folder.path, saves)] if opened.judged else []
+        callbacks += self._savers(folder, resumer, files) if saves else []
         return self.make(files, arguments)
 
     def make(self, files: UsersFiles, arguments: dict[str, Any]) -> Trainer:

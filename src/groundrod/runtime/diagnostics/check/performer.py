@@ -13,11 +13,11 @@ from ...checkpointing.resumable import check_resumable
 from ...checkpointing.users_files import UsersFiles
 from ...config.config import Config
 from ...errors import Refusal
-from ...experiments.runner import noting_libraries
 from ...planning.facts import Facts
 from ...planning.plan import Plan
 from ...planning.rules import make_plan
 from ...protocol.channel import ask
+from ...protocol.libraries import noting_libraries
 from ...protocol.messages import Finished, Opened
 from ...safeguards import heartbeat
 from ...storage.run_folder import RunFolder

@@ -16,12 +16,12 @@ from pathlib import Path
 
 from ...config.config import Config
 from ...errors import Refusal
-from ...experiments.runner import Environment, Libraries, Runner
+from ...experiments.runner import Environment, Runner
 from ...planning.cluster import RANK_VARIABLES
 from ...planning.plan import PLAN_VARIABLE
 from ...protocol import messages
 from ...protocol.channel import CHANNEL_VARIABLE, Delivery, Server
-from ...protocol.messages import Blame, Crash, Failed
+from ...protocol.messages import Blame, Crash, Failed, Libraries
 from ...supervisor.deadlock import DeadlockWatch, mismatch
 from ...user_code import place_in
 from .deadline import Deadline

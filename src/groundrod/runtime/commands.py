@@ -1,0 +1,247 @@
+"""What each command does with its options: it calls, and prints.
+
+Each imports what it needs itself, so that --help and `train` never load torch here.
+"""
+
+import argparse
+import io
+import json
+import re
+import sys
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import Refusal
+from .project import checkout, command_line, forget_folder, short_path
+
+if TYPE_CHECKING:
+    from .config.config import Config
+    from .storage.run_folder import RunFolder
+
+_SETTING = re.compile(r"(model|data|callbacks|trainer|vars)(\.[\w.-]+)?=")
+
+
+def train(options: argparse.Namespace) -> int:
+    from .storage.stored_run import new_config
+    from .supervisor.supervisor import Supervisor
+
+    return Supervisor(new_config(options.settings)).run()
+
+
+def plan(options: argparse.Namespace) -> int:
+    from .config import listing
+    from .planning.facts import Facts
+    from .storage.stored_run import new_config
+
+    if (options.gpus or 0) < 0 or (options.cpus is not None and options.cpus < 1):
+        raise Refusal("--gpus must be at least 0, and --cpus at least 1.")
+    config = new_config(options.settings)
+    config.secrets.mask(sys.stdout)
+    config.secrets.mask(sys.stderr)
+
+    from .training.machine import gather_facts
+    from .training.planner import check_and_plan
+
+    facts = None
+    if options.os or options.gpus is not None or options.cpus:
+        real = gather_facts()
+        gpus = real.gpus if options.gpus is None else options.gpus
+        facts = Facts(options.os or real.os, options.cpus or real.cpus, gpus)
+        if facts.os == "macos":
+            facts = replace(facts, gpus=min(gpus, 1))
+
+    try:
+        plan = check_and_plan(config, facts)
+    finally:  # it helps most when a value is refused
+        if options.show_config and not options.json:
+            print(listing.describe(config), flush=True)
+    shown = {"config": listing.entries(config)} if options.show_config else {}
+    print(json.dumps(asdict(plan) | shown, indent=2) if options.json else plan.describe())
+    return 0
+
+
+def check(options: argparse.Namespace) -> int:
+    from .diagnostics.check import findings
+    from .experiments.runner import open_runner
+    from .storage.stored_run import new_config
+
+    if not options.deadline > 0:
+        raise Refusal("--deadline must be above 0.")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        config = new_config([*options.settings, f"run.dir={Path(scratch, 'run')}"])
+        config.secrets.mask(sys.stdout)
+        config.secrets.mask(sys.stderr)
+        with open_runner() as runner:
+            from .diagnostics.check.command import rehearse
+
+            verdicts = []
+            for verdict in rehearse(runner, config, Path(scratch), options.deadline):
+                verdicts.append(verdict)
+                if not options.json:
+                    print(verdict.describe(), flush=True)
+    print(findings.to_json(verdicts) if options.json else findings.conclusion(verdicts))
+    return 1 if findings.count(verdicts, "error") else 0
+
+
+def doctor(options: argparse.Namespace) -> int:
+    from .diagnostics.doctor import diagnose
+
+    diagnosis = diagnose()
+    print(diagnosis.to_json() if options.json else diagnosis.describe())
+    return 0 if diagnosis.ok else 1
+
+
+def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
+    # `python -m` imports from the working folder first.
+    if Path("summary.json").is_file() or (
+        Path("config.yaml").is_file() and Path(".lock").is_file()
+    ):
+        forget_folder(Path())
+    from .storage.stored_run import open_run
+
+    folder, config = open_run(options.command, options.settings, options.trust)
+    config.secrets.mask(sys.stderr)
+    return folder, config
+
+
+def resume(options: argparse.Namespace) -> int:
+    folder, config = _stored(options)
+    unchanged = not config.source.arguments[2:] and not options.checkpoint
+    if unchanged and folder.read_summary().status == "finished":
+        name = short_path(folder.path)
+        print(f"{name} has finished. To extend it, raise its limit, such as trainer.max_epochs.")
+        return 0
+
+    from .supervisor.supervisor import Supervisor
+
+    return Supervisor(config, options.checkpoint).run()
+
+
+def eval_(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .inference.trained_run import TrainedRun
+
+    stored[1].secrets.mask(sys.stdout)
+    trained = TrainedRun(*stored)
+    metrics = trained.evaluate()
+    print(f"{short_path(trained.checkpoint)}, on one process:")
+    print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
+    return 0
+
+
+def predict(options: argparse.Namespace) -> int:
+    words = options.settings
+    if flags := [it for it in words if it.startswith("--") and not Path(it).exists()]:
+        raise Refusal(f"predict has no option {flags[0]}.")
+    if options.batch_size is not None and options.batch_size < 1:
+        raise Refusal("--batch-size must be at least 1.")
+    given = [it for it in words if _SETTING.match(it) and not Path(it).exists()]
+    run, *paths = [it for it in words if it not in given] or ["latest"]
+    options.settings = [run, *given]
+    stored = _stored(options)
+
+    from .inference.trained_run import TrainedRun
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    output = options.output and options.output.expanduser()
+    return 2 if TrainedRun(*stored).predict(paths, output, options.batch_size) else 0
+
+
+def export(options: argparse.Namespace) -> int:
+    stored = _stored(options)
+
+    from .inference.export import CHECKED_BATCHES
+    from .inference.trained_run import TrainedRun
+
+    stored[1].secrets.mask(sys.stdout)
+    trained = TrainedRun(*stored)
+    path = short_path(trained.export(options.format))
+    batches = ", ".join(map(str, CHECKED_BATCHES))
+    print(f"{path} matches {trained.checkpoint.name} on batches of {batches}.")
+    uses = {"pt2": "torch.export.load({!r}).module()", "onnx": "onnxruntime.InferenceSession({!r})"}
+    print(f"To use it: {uses[options.format].format(path)}")
+    return 0
+
+
+def sweep(options: argparse.Namespace) -> int:
+    from .experiments.sweep import Sweep
+
+    if any(number is not None and number < 1 for number in (options.count, options.jobs)):
+        raise Refusal("--count and --jobs must be at least 1.")
+    return Sweep(options.file, options.count, options.jobs).run()
+
+
+def repeat(options: argparse.Namespace) -> int:
+    from .experiments.repeat import Repeat
+
+    if options.jobs is not None and options.jobs < 1:
+        raise Refusal("--jobs must be at least 1.")
+    return Repeat(options.settings, options.jobs, options.over).run()
+
+
+def runs(options: argparse.Namespace) -> int:
+    from .reports import run_list
+
+    if options.mode and not options.sort:
+        raise Refusal("--mode says which value of the metric in --sort is best.", "--sort METRIC")
+    rankings = run_list.rank_runs(options.sort, options.mode)
+    print(run_list.to_json(rankings) if options.json else run_list.describe(rankings))
+    return 0
+
+
+def compare(options: argparse.Namespace) -> int:
+    from .reports.comparison import Comparison
+    from .reports.run_view import RunView
+    from .storage.run_folder import RunFolder
+
+    page = (options.output or Path("runs/compare.html")).expanduser()
+    if page.exists() and page.suffix.lower() not in (".html", ".htm"):
+        raise Refusal(f"--output would replace {page}, which is not a page.", "a name with .html")
+    views = [RunView(folder) for folder in RunFolder.find_many(options.runs)]
+    comparison = Comparison(views)
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        comparison.write(page, f"Comparison of {len(views)} run{'s' * (len(views) > 1)}")
+    except OSError as error:
+        raise Refusal(f"can't write {page}: {error.strerror}.", "another --output") from None
+    print(f"{comparison.describe()}\npage: {page}")
+    return 0
+
+
+def prune(options: argparse.Namespace) -> int:
+    from .experiments.prune import prune
+
+    return prune(options.runs, options.yes)
+
+
+def lock(options: argparse.Namespace) -> int:
+    from .packages import LOCK_FILE, installed, pins
+    from .storage.atomic_write import write_text
+
+    path = checkout("lock") / LOCK_FILE
+    write_text(path, "# Written by `make lock`. `make install` keeps to these versions.\n" + pins())
+    print(f"{short_path(path)} pins {len(installed())} packages. Commit it.")
+    return 0
+
+
+def new(options: argparse.Namespace) -> int:
+    from .scaffold.new_task import add_dependencies, write_task
+
+    root = checkout("new")
+    for path in write_task(options.name, root, options.kind):
+        print(f"wrote {short_path(path)}")
+    if needed := add_dependencies(root, options.kind):
+        print(needed)
+    print(f"To train it: {command_line('train', options.name)}")
+    return 0
+
+
+def update(options: argparse.Namespace) -> int:
+    from .scaffold.update import update_runtime
+
+    print(update_runtime(checkout("update"), options.source, options.force))
+    return 0

@@ -1,0 +1,88 @@
+"""`prune`: show the checkpoints that nothing needs, ask, and delete them."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..config.tree import leaves
+from ..config.yaml_reader import read_file
+from ..errors import Refusal
+from ..project import CONFIGS, short_path
+from ..reports.table import table
+from ..storage.run_folder import RunFolder
+from ..storage.spare_checkpoints import spare_checkpoints
+
+
+def prune(names: Sequence[str], confirmed: bool) -> int:
+    folders = RunFolder.find_many(names) if names else RunFolder.all()
+    named = _named_checkpoints(folders)
+    spare: dict[RunFolder, dict[Path, tuple[int, int]]] = {}
+    for folder in folders:
+        with _leaving_alone(folder), _locked(folder):
+            spare[folder] = {path: _stamp(path) for path in spare_checkpoints(folder, named)}
+    sizes = {path: size for files in spare.values() for path, (size, _) in files.items()}
+    if not sizes:
+        print("No checkpoint can go.")
+        return 0
+    print(table([[short_path(path), _shown(size)] for path, size in sizes.items()]))
+    total = f"{len(sizes)} file(s), {_shown(sum(sizes.values()))}"
+    if not (confirmed or _agreed(f"Delete {total}? [y/N] ")):
+        print("Nothing was deleted. --yes deletes them without asking.")
+        return 0
+    freed = []
+    for folder, files in (pair for pair in spare.items() if pair[1]):
+        with _leaving_alone(folder), _locked(folder):
+            if any(_stamp(path) != stamp for path, stamp in files.items()):
+                raise Refusal("it has changed meanwhile")
+            for path in files:
+                path.unlink()
+                freed.append(sizes[path])
+    print(f"Deleted {len(freed)} file(s), {_shown(sum(freed))}.")
+    return int(len(freed) < len(sizes))
+
+
+def _named_checkpoints(folders: Sequence[RunFolder]) -> set[str]:
+    """Return the checkpoints that runs and experiment files name, as `run.init_from` may."""
+    texts = set()
+    for path in {it.config for it in (*RunFolder.all(), *folders)} | {*CONFIGS.rglob("*.y*ml")}:
+        with suppress(Refusal):
+            texts |= {str(value) for _, value in leaves(read_file(path, quickly=True).values)}
+    return {text for text in texts if text.endswith(".ckpt") and "\0" not in text}
+
+
+@contextmanager
+def _leaving_alone(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, OSError) as reason:
+        why = reason.problem if isinstance(reason, Refusal) else str(reason)
+        print(table([[f"{short_path(folder.path)} is left alone: {why.rstrip('.')}."]]))
+
+
+@contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    folder.lock()
+    try:
+        yield
+    finally:
+        folder.unlock()
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _shown(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")
+
+
+def _agreed(question: str) -> bool:
+    print(question, end="", flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not (answer and sys.stdin.isatty()):
+        print()
+    return answer.strip().lower() in ("y", "yes")

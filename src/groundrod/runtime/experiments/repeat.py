@@ -1,0 +1,137 @@
+"""`repeat`: one run for each combination of values, then each metric's mean and spread."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.config import Config, split_name
+from ..config.secrets import Secrets
+from ..errors import Refusal, suggest
+from ..project import short_path
+from ..reports.comparison import Comparison
+from ..reports.run_view import RunView
+from ..reports.spread import is_a_seed
+from .ledger import Entry, Ledger
+from .pool import Pool
+from .trial import DONE, Trial, fingerprint, folder_of, preview
+
+_MOST_RUNS = 1000
+_A_FOLD = re.compile(r"(^|[._])(fold|split)(_?(id|idx|index))?$")
+# An escaped comma, a quoted text at the start of a value or an item, or any one character.
+_TOKEN = re.compile(r"""\\,|(?<![^,\[{:\s])(?:'[^']*'|"[^"]*")|.""", re.DOTALL)
+
+
+def split_values(text: str) -> list[str]:
+    r"""Split at each comma that is not in quotes, in brackets, or written as `\,`."""
+    values, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth = max(0, depth + (token in "[{") - (token in "]}"))
+        if token == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += "," if token == "\\," else token
+    return [value.strip() for value in values] if len(values) > 1 else values
+
+
+@dataclass(frozen=True)
+class _Combination:
+    words: list[str]
+    varied: dict[str, str]
+    config: Config
+
+
+class Repeat:
+    def __init__(self, arguments: Sequence[str], jobs: int | None, over: Sequence[str]) -> None:
+        name, overrides = split_name(arguments)
+        self._name = [name] if name else []
+        given = dict(map(_setting, overrides))
+        parent = given.pop("run.dir", None)
+        self._varied = [key for key, values in given.items() if len(values) > 1]
+        if not self._varied or len(parent or ()) > 1:
+            problem = "repeat needs a setting with several values, and that can't be run.dir."
+            raise Refusal(problem, "run.seed=0,1,2")
+        for key in set(over) - set(self._varied):
+            problem = f"--over names {key}, which has no list of values."
+            raise Refusal(f"{problem} {suggest(key, self._varied)}")
+        self._over = over or [it for it in self._varied if is_a_seed(it) or _A_FOLD.search(it)]
+        self._combinations = list(self._combine(given))
+        # Not of the varied values, so that more of them can be added later.
+        fixed = sorted((key, len(it) > 1 or it) for key, it in given.items())
+        first = self._combinations[0].config
+        identity = first.secrets.replaced(ascii([short_path(first.source.path), fixed]))
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+        folder = Path(parent[0] if parent else f"runs/repeat-{first.source.path.stem}-{digest}")
+        self._folder = folder.expanduser().absolute()
+        self._pool = Pool(self._folder, jobs)
+
+    def _combine(self, given: dict[str, list[str]]) -> Iterator[_Combination]:
+        rows = list(itertools.islice(itertools.product(*given.values()), _MOST_RUNS + 1))
+        if len(rows) > _MOST_RUNS:
+            raise Refusal(f"that is more than {_MOST_RUNS:,} runs.", "a sweep")
+        for row in rows:
+            chosen = dict(zip(given, row, strict=True))
+            words = [f"{key}={value}" for key, value in chosen.items()]
+            varied = Secrets().without({key: chosen[key] for key in self._varied})
+            yield _Combination(words, varied, preview([*self._name, *words], {}))
+
+    def run(self) -> int:
+        with self._pool.opened("repeat"):
+            trials = list(self._trials())
+            waiting = [trial for trial in trials if trial.status not in DONE]
+            share = f"{len(waiting)} of {len(trials)}"
+            self._pool.say(f"repeat: {short_path(self._folder)}, {share} trials to run")
+            self._pool.run(iter(waiting), len(waiting))
+            finished = [trial for trial in trials if trial.status == "finished"]
+            if finished:
+                self._report(finished)
+            if missing := len(trials) - len(finished):
+                self._pool.say(
+                    f"{missing} of {len(trials)} runs have not finished, and don't count."
+                )
+        return self._pool.interrupted or int(missing > 0)
+
+    def _trials(self) -> Iterator[Trial]:
+        """Give each config the folder that it had before. One that has changed gets a new one."""
+        ledger = Ledger(self._folder)
+        ledger.require_whole()
+        numbers = {entry.fingerprint: number for number, entry in ledger.entries.items()}
+        distinct = {}
+        for it in self._combinations:
+            # With the varied values, as the fingerprint leaves out W&B's settings.
+            own = hashlib.sha256(
+                ascii([fingerprint(it.config), sorted(it.varied.items())]).encode()
+            )
+            distinct[own.hexdigest()[:16]] = it
+        for known, it in distinct.items():
+            if (number := numbers.get(known)) is None:
+                number = max(ledger.entries, default=0) + 1
+                ledger.note(number, Entry(fingerprint=known))
+            words = [*self._name, f"wandb.group={self._folder.name}", *it.words]
+            yield Trial(number, folder_of(self._folder, number), it.varied, words, {}, it.config)
+
+    def _report(self, trials: list[Trial]) -> None:
+        runs = {RunView(trial.folder): trial for trial in trials}
+        # With no seed or fold among the keys, the spread is over all of them.
+        over = self._over or self._varied
+        groups: dict[str, list[RunView]] = {}
+        for run, trial in runs.items():
+            own = [f"{key}={value}" for key, value in trial.settings.items() if key not in over]
+            groups.setdefault(" ".join(own), []).append(run)
+        comparison = Comparison(list(runs), groups, over)
+        page = self._folder / "report.html"
+        comparison.write(page, self._folder.name)
+        self._pool.say(f"\n{comparison.describe()}\npage: {short_path(page)}")
+
+
+def _setting(word: str) -> tuple[str, list[str]]:
+    key, equals, text = word.partition("=")
+    if not equals:
+        problem = f"{word!r} (command line) is not a setting. Settings follow the config's name."
+        raise Refusal(problem, "key=a,b,c with no spaces, such as run.seed=0,1,2")
+    values = split_values(text)
+    if len(values) > 1 and not all(values):
+        raise Refusal(f"{key} (command line) has an empty value in its list.", "no stray comma")
+    return key, list(dict.fromkeys(values))

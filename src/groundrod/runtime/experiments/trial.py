@@ -1,0 +1,75 @@
+"""One run of a sweep or a repeat: what it is, what it needs, and its process's work."""
+
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..config.config import Config
+from ..config.sections import USERS_SECTIONS
+from ..errors import Refusal, portable
+from ..protocol.outcome import Outcome
+from ..storage.run_folder import RunFolder
+from ..storage.stored_run import new_config
+from ..supervisor.supervisor import AsTrial, Supervisor
+
+DONE = ("finished", "stopped_early")
+
+
+@dataclass(eq=False)
+class Trial:
+    number: int
+    folder: RunFolder
+    settings: dict[str, Any]  # those that vary, without secrets
+    words: Sequence[str]  # for `train`
+    places: Mapping[str, str]  # where each word was written
+    config: Config | None  # None if it is refused, which the trial will say itself
+    status: str = "waiting"
+
+    def __post_init__(self) -> None:
+        if (status := self.recorded_status()) in DONE:
+            self.status = status
+
+    def recorded_status(self) -> str:
+        with suppress(Refusal):
+            return self.folder.read_summary().status
+        return "waiting"
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.with_suffix(".log")
+
+
+def folder_of(parent: Path, number: int) -> RunFolder:
+    return RunFolder(parent / f"trial-{number:03}")
+
+
+def preview(words: Sequence[str], places: Mapping[str, str]) -> Config:
+    """Return a trial's config as it would be in any folder."""
+    return new_config([*words, "run.dir=trial"], places)
+
+
+def fingerprint(config: Config) -> str:
+    """Return a text that changes with whatever in the config can change a result."""
+    values = config.stored_values()
+    ours = [it.model_dump(exclude_defaults=True) for it in (config.run, config.hogwild)]
+    text = ascii([*ours, *map(values.get, USERS_SECTIONS)])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def train(words: Sequence[str], places: Mapping[str, str], terms: AsTrial) -> int:
+    """Do what the `train` command does, in a process of the runner."""
+    sys.argv[1:] = ["train", *words]  # which W&B records
+    try:
+        return Supervisor(new_config(words, places), trial=terms).run()
+    except Refusal as refusal:
+        print(f"error: {refusal}", file=sys.stderr)
+        Outcome(error=portable(refusal)).send()
+        return 2

@@ -1,0 +1,23 @@
+"""Write a page: one file with no script, that needs no network, and in which text stays text."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..storage.atomic_write import write_text
+from .table import number
+
+
+def write_page(path: Path, template: str, /, **values: Any) -> None:
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    pages.filters["reading"] = lambda point: number(point[1]) if point else "-"
+    write_text(path, pages.get_template(f"{template}.html.jinja").render(values) + "\n")
