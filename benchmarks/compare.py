@@ -13,6 +13,7 @@ import numpy as np
 from measuring import HERE, Figures, measure
 from PIL import Image
 from publishing import RESULTS, publish
+from searching import steps_to_match
 from turns import training_seconds
 
 Jobs = dict[str, Callable[[], Figures]]
@@ -98,6 +99,10 @@ def check(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
+def search(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {"search": partial(steps_to_match, repeat)}
+
+
 def pong(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "pong": ours(*SHORT_PONG),
@@ -141,14 +146,16 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
 
 GROUPS = {
     each.__name__: each
-    for each in (mnist, memory, safeguards, commands, check, pong, cartpole, images, gpu)
+    for each in (mnist, memory, safeguards, commands, check, search, pong, cartpole, images, gpu)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="data", help="holds MNIST/raw, or gets it")
-    parser.add_argument("--repeats", type=int, default=3, help="CartPole has at least five seeds")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="cartpole and search have at least 5"
+    )
     parser.add_argument("--only", nargs="*", choices=GROUPS, help="gpu runs only if it is named")
     parser.set_defaults(only=[name for name in GROUPS if name != "gpu"])
     options = parser.parse_args()
@@ -157,7 +164,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for group in options.only:
             fresh: dict[str, list[Figures]] = {}
-            for repeat in range(max(options.repeats, 5 if group == "cartpole" else 1)):
+            for repeat in range(max(options.repeats, 5 if group in ("cartpole", "search") else 1)):
                 for name, job in GROUPS[group](Path(scratch), root, repeat).items():
                     figures = {key: float(f"{value:.6g}") for key, value in job().items()}
                     fresh.setdefault(name, []).append(figures)

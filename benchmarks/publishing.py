@@ -31,6 +31,7 @@ def cpu_rows() -> list[Row]:
     whole = "`mnist_hogwild`, whole command, s", "mnist_hogwild:seconds"
     cartpole = "CartPole, training time, s", "cartpole:train/seconds"
     check = "`check` of the starter task, s", "check:seconds"
+    search = "`bayes` with `early_terminate`, steps to the same best", "search:bayes"
     memory = "Classic network, `hogwild`, peak PSS, MB", "hogwild_memory:memory"
     return [
         Row(*hogwild, *stock, 3.5),
@@ -49,6 +50,7 @@ def cpu_rows() -> list[Row]:
         Row("`--help`, s", "help:seconds", *importing, 0.1, False),
         Row("`runs`, with ten runs, s", "runs:seconds", *importing, 0.1, False),
         Row(*check, importing[0], "import_beside_check:seconds", 3, False),
+        Row(*search, "30 random trials", "search:random", 0.5, False),
         Row(*memory, stock[0], "lightning_memory:memory", 1, False),
     ]
 

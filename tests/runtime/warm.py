@@ -19,6 +19,7 @@ import wandb  # noqa: F401
 
 from groundrod import cli
 from groundrod.runtime.diagnostics.gpu_link import with_working_link
+from groundrod.runtime.packages import installed
 from groundrod.runtime.protocol import channel
 from groundrod.runtime.supervisor import job, reaper
 from groundrod.runtime.training.run import run_job
@@ -28,6 +29,7 @@ from harness import Run
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 LISTENERS = []
+installed()  # once, rather than in each supervisor
 
 
 def noted_listener(*arguments, **options):
@@ -73,8 +75,7 @@ def launch(arguments, output, fault=None):
             job, "subprocess", type("Fake", (), {**vars(subprocess), "Popen": ForkedJob})
         ).start()
         patch.object(channel, "Listener", noted_listener).start()
-        if arguments[0] != "sweep":
-            patch.object(reaper, "watching", lambda name: contextlib.nullcontext({})).start()
+        patch.object(reaper, "watching", lambda name: contextlib.nullcontext({})).start()
         return cli.main([str(word) for word in arguments])
 
     return fork(main, output, output)

@@ -96,6 +96,31 @@ def interrupt():
     assert summary("interrupted")["status"] == "interrupted"
 
 
+def sweep():
+    """A Bayesian one, stopped as `run()` stops its command, and then continued."""
+    Path("sweep.yaml").write_text(
+        "method: bayes\nrun_cap: 3\nearly_terminate: {type: hyperband, min_iter: 1}\n"
+        "command: [train, mnist, data.source=sample, trainer.max_epochs=2, '${args}']\n"
+        "parameters: {model.lr: {values: [0.01, 0.00001, 0.000001]}}\n"
+    )
+    stopping = os.environ | {"MY_PROJECT_STOP_FILE": str(Path("stop").absolute())}
+    process = start("my_project", "sweep", "sweep.yaml", "--jobs=1", env=stopping)
+    next(line for line in process.stdout if line.startswith("trial-002 started"))
+    Path("stop").touch()
+    assert "trial-002 interrupted" in process.communicate(timeout=120)[0]
+    output = call("my_project", "sweep", "sweep.yaml", "--jobs=1")
+    assert "2 of 3 trials to run" in output
+    assert "stopped early" in output
+    assert output.rstrip().endswith("model.lr=0.01")
+
+
+def repeat():
+    short = ["mnist", "data.source=sample", "trainer.max_epochs=2", "run.dir=runs/seeds"]
+    assert "over run.seed" in call("my_project", "repeat", *short, "run.seed=0,1")
+    assert "highest val/acc" in call("my_project", "compare", "runs/seeds")
+    assert "Deleted 2 file(s)" in call("my_project", "prune", "runs/seeds", "--yes")
+
+
 def refusal():
     output = call("my_project", "train", "trainer.strategy=ddp_fork", expect=2)
     assert "which Windows does not have" in output
@@ -122,7 +147,8 @@ if __name__ == "__main__":
     os.environ.update(PYTHONPATH=str(Path("src").absolute()), PYTHONIOENCODING="utf-8")
     sys.path.insert(0, os.environ["PYTHONPATH"])
     failed = False
-    for step in (ddp, ddp_spawn, hogwild, a3c, evolve, resume, interrupt, refusal, doctor, update):
+    runs = (ddp, ddp_spawn, hogwild, a3c, evolve, resume, interrupt)
+    for step in (*runs, sweep, repeat, refusal, doctor, update):
         if step.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began, verdict = time.monotonic(), "passed"
             try:

@@ -1,3 +1,3 @@
 """The version of this folder. Each run records it, and `update` prints it."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

@@ -36,7 +36,7 @@ KEYS = [
 SECTIONS = [*KEYS[:7], "vars", "optimizer", "lr_scheduler", "fit"]
 SWEEP_KEYS = [
     *["value", "values", "min", "max", "q", "mu", "sigma", "probabilities", "distribution"],
-    *["parameters", "name", "goal"],
+    *["parameters", "name", "goal", "type", "min_iter", "max_iter", "s", "eta"],
 ]
 PIECES = [
     *["${", "}", "${oc.env:", "${model}", "${model.lr}", "${.}", "${..a}", "${oc.env:HOME}", "???"],
@@ -138,14 +138,16 @@ def test_any_bytes(content):
 
 @fuzzed
 @given(
-    st.sampled_from(["grid", "random"]),
+    st.sampled_from(["grid", "random", "bayes"]),
     st.dictionaries(
         keys,
         st.dictionaries(st.sampled_from(SWEEP_KEYS[:9]), trees(SWEEP_KEYS), max_size=4),
         max_size=2,
     ),
     st.dictionaries(
-        st.sampled_from(["method", "metric", "run_cap", "command", "parameters", "project"]),
+        st.sampled_from(
+            ["method", "metric", "run_cap", "command", "parameters", "project", "early_terminate"]
+        ),
         trees(SWEEP_KEYS),
         max_size=1,
     ),

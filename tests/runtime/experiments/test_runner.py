@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from groundrod.runtime.experiments.runner import Libraries, open_runner
+from groundrod.runtime.experiments.runner import open_runner
 from groundrod.runtime.processes import is_alive
+from groundrod.runtime.protocol.messages import Libraries
 
 from forking import fork
 from warm import linux

@@ -1,100 +1,147 @@
 import csv
 import os
+import shlex
 import signal
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
-from groundrod.runtime import Refusal
-from groundrod.runtime.experiments.search_space import SearchSpace
+from groundrod.runtime.processes import is_alive
 
-from harness import finish, start, tiny_config
+from harness import TESTS
+from scripted import scripted_config
+from warm import checkpoint, command, contents, launch, linux, summary, wait
 
-
-def space(**spec):
-    Path("sweep.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
-    return SearchSpace(Path("sweep.yaml"))
-
-
-def test_grid_is_every_combination():
-    parameters = {
-        "model": {"parameters": {"lr": {"values": [1, 2]}}},
-        "run.seed": {"min": 0, "max": 1},
-    }
-    trials = space(method="grid", parameters=parameters).trials()
-    assert [(t["model.lr"], t["run.seed"]) for t in trials] == [(1, 0), (1, 1), (2, 0), (2, 1)]
+pytestmark = linux
+HALVING = {"type": "hyperband", "min_iter": 1, "eta": 2}
 
 
-def test_quoted_numbers_are_numbers():
-    plain = {"a": {"min": 0.001, "max": 1}, "b": {"values": [1, 2], "probabilities": [0, 1]}}
-    quoted = {
-        "a": {"min": "1e-3", "max": "1"},
-        "b": {"values": [1, 2], "probabilities": ["0", "1"]},
-    }
-    trials = space(method="random", run_cap="3", parameters=quoted).trials()
-    assert trials == space(method="random", run_cap=3, parameters=plain).trials()
+def write(parameters, *settings, method="grid", **keys):
+    words = ["${env}", "${interpreter}", "-m", "groundrod", "train", scripted_config()]
+    spec = {"method": method, "parameters": parameters, "command": [*words, *settings, "${args}"]}
+    Path("sweep.yaml").write_text(yaml.safe_dump(spec | keys, sort_keys=False))
 
 
-def test_random_draws_follow_their_distributions_and_a_longer_sweep_keeps_them():
-    parameters = {
-        "log": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1.0},
-        "stepped": {"distribution": "q_uniform", "min": 8, "max": 32, "q": 8},
-        "weighted": {"values": ["a", "b"], "probabilities": [0, 1]},
-    }
-    trials = space(method="random", run_cap=400, parameters=parameters).trials()
-    assert 160 < sum(trial["log"] < 1e-2 for trial in trials) < 240
-    assert {trial["stepped"] for trial in trials} == {8, 16, 24, 32}
-    assert {trial["weighted"] for trial in trials} == {"b"}
-    assert space(method="random", parameters=parameters).trials() == trials[:10]
+def folder():
+    (only,) = Path("runs").glob("sweep-*")
+    return only
+
+
+def results(*columns):
+    with (folder() / "results.csv").open() as file:
+        return [tuple(row[it] for it in columns) for row in csv.DictReader(file)]
+
+
+def signalled_during(trial, number):
+    """Run the sweep, and send it a signal while that trial trains. Return its exit code."""
+    (hold := Path(f"hold-{trial}")).touch()
+    with Path("output").open("wb") as output:
+        pid = launch(["sweep", "sweep.yaml", "--jobs=1"], output.fileno())
+    end = time.monotonic() + 60
+    while not (Path("held").exists() and (rank := Path("held").read_text())):
+        assert time.monotonic() < end, Path("output").read_text()
+        time.sleep(0.02)
+    os.kill(pid, number)
+    time.sleep(0.7)  # until the rank has heard of it
+    hold.unlink()
+    code = wait(pid)
+    while is_alive(int(rank)):
+        assert time.monotonic() < end
+        time.sleep(0.02)
+    return code
+
+
+def test_sweep_survives_a_failure_and_an_interruption_and_ranks_by_the_best_value():
+    write({"model.curve": {"values": [[2, 2, 2], [3, 1, 9], "=fast"]}})
+    assert signalled_during("trial-002", signal.SIGINT) == 130
+    assert "trial-002 interrupted" in Path("output").read_text()
+    output = command("sweep", "sweep.yaml").output
+    assert "trial-001 started" not in output
+    assert "trial-003 failed: model.curve (sweep.yaml line 3)" in output
+    assert "lowest val/loss" in output
+    assert results("rank", "status", "val/loss", "model.curve") == [
+        ("1", "finished", "1.0", "[3, 1, 9]"),
+        ("2", "finished", "2.0", "[2, 2, 2]"),
+        ("", "failed", "", "'=fast"),
+    ]
+    assert "lowest val/loss by model.curve" in (folder() / "report.html").read_text()
+
+    rerun = shlex.split(output.partition("to rerun the winner: ")[2])
+    command(*rerun[3:], "run.dir=again")
+    assert (
+        summary("again")["metrics"]["test/score"]
+        == summary(folder() / "trial-002")["metrics"]["test/score"]
+    )
+
+    Path("task.yaml").write_text(Path("task.yaml").read_text() + "vars: {new: 1}\n")
+    assert "the config has changed since 2 trial(s)" in command("sweep", "sweep.yaml").output
+
+
+@pytest.mark.parametrize("key", ["run.sede", "model.levl"])  # the second is found by a trial
+def test_unknown_key_ends_the_whole_sweep(key):
+    write({key: {"values": [1, 2]}})
+    output = command("sweep", "sweep.yaml", "--jobs=1", expect=2).output
+    assert f"error: unknown key {key} (sweep.yaml line 3)" in output
+    assert "trial-002" not in output
 
 
 @pytest.mark.parametrize(
-    ("change", "expected"),
+    ("settings", "steps"),
     [
-        ({"method": "bayes"}, "needs `wandb sweep`"),
-        ({"method": None}, "needs the key method"),
-        ({"paramters": {}}, "Did you mean parameters"),
-        ({"parameters": {"a": [1, 2]}}, "a needs value"),
-        ({"parameters": {"a": {"min": 2, "max": 1}}}, "min is above max"),
-        ({"parameters": {"a": {"min": 0.1}}}, "needs the key 'max'"),
-        ({"parameters": {"a": {"distribution": "unifrom"}}}, "Did you mean uniform"),
-        ({"method": "grid", "parameters": {"a": {"min": 0, "max": 10**9}}}, "more than 10,000"),
-        ({"command": ["rm", "${args}"]}, "command must"),
+        ([], 4),
+        (["trainer.strategy=ddp_fork", "trainer.devices=2"], 2),
+        (["trainer.strategy=hogwild", "trainer.devices=2"], 2),
+        (["trainer.enable_checkpointing=false"], None),
     ],
 )
-def test_bad_file_is_explained(change, expected):
-    with pytest.raises(Refusal, match=expected):
-        space(**{"method": "random", "parameters": {"a": {"value": 1}}} | change).trials()
+def test_trial_that_is_behind_stops_at_its_rung(settings, steps):
+    write({"model.level": {"values": [0, 5]}}, *settings, early_terminate=HALVING)
+    assert "trial-002 stopped early" in command("sweep", "sweep.yaml", "--jobs=1").output
+    assert results("status", "val/loss") == [("finished", "1.0"), ("stopped_early", "8.0")]
+    stopped = folder() / "trial-002"
+    assert summary(stopped)["error"] is None
+    assert "test/score" not in summary(stopped)["metrics"]
+    assert steps is None or checkpoint(stopped)["global_step"] == steps
+    if not settings:
+        assert "0 of 2 trials to run" in command("sweep", "sweep.yaml").output
+        command("resume", stopped)
+        assert (summary(stopped)["status"], summary(stopped)["best"]["value"]) == ("finished", 6)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
-def test_sweep_survives_a_failure_and_an_interruption_and_ranks():
-    os.environ["WANDB_MODE"] = "disabled"
-    words = ["${env}", "${interpreter}", "-m", "groundrod", "train", tiny_config(), "${args}"]
-    parameters = {"model.lr": {"values": [0.001, "=fast", 0.1]}}
-    space(method="grid", command=words, metric={"name": "test/loss"}, parameters=parameters)
-    process = start("sweep", "sweep.yaml", "--jobs=1")
-    next(line for line in process.stdout if line.startswith("trial-002 started"))
-    process.send_signal(signal.SIGINT)
-    finish(process, expect=130)
-    run = finish(start("sweep", "sweep.yaml"))
-    assert "trial-001 started" not in run.output
-    assert "trial-002 failed: model.lr" in run.output
-    with (run.folder / "results.csv").open() as file:
-        ranked = [(row["rank"], row["status"], row["model.lr"]) for row in csv.DictReader(file)]
-    assert ranked == [
-        ("1", "finished", "0.1"),
-        ("2", "finished", "0.001"),
-        ("", "failed", "'=fast"),
-    ]
+def test_bayesian_sweep_goes_on_after_a_kill_as_it_would_have():
+    keys = {"method": "bayes", "run_cap": 7, "early_terminate": HALVING}
+    write({"model.level": {"min": 0.0, "max": 1.0}}, "trainer.max_epochs=2", **keys)
+    command("sweep", "sweep.yaml", "--jobs=1")
+    unbroken = results("trial", "status", "val/loss", "model.level")
+    assert {row[1] for row in unbroken} == {"finished", "stopped_early"}
+    Path("runs").rename("unbroken")
+
+    assert signalled_during("trial-006", signal.SIGKILL) == -signal.SIGKILL
+    before = [contents(folder() / f"trial-00{number}") for number in range(1, 6)]
+    assert "2 of 7 trials to run" in command("sweep", "sweep.yaml", "--jobs=1").output
+    assert results("trial", "status", "val/loss", "model.level") == unbroken
+    assert [contents(folder() / f"trial-00{number}") for number in range(1, 6)] == before
+
+    command("sweep", "sweep.yaml", "--jobs=2", "--count=9")
+    assert len(set(results("model.level"))) == 9
+    (folder() / "trials.json").unlink()
+    assert "has no entry for trial-" in command("sweep", "sweep.yaml", expect=2).output
 
 
-@pytest.mark.parametrize("key", ["run.sede", "model.lrr"])  # the second is found by a trial
-def test_unknown_key_ends_the_whole_sweep(key):
-    os.environ["WANDB_MODE"] = "disabled"
-    words = ["train", tiny_config(), "${args}"]
-    space(method="grid", command=words, parameters={key: {"values": [1, 2]}})
-    output = finish(start("sweep", "sweep.yaml", "--jobs=1"), expect=2).output
-    assert f"error: unknown key {key}" in output
-    assert "trial-002" not in output
+def test_forked_trial_starts_ddp_ranks_and_ends_as_a_program_does():
+    os.environ["PYTHONPATH"] = str(TESTS / "runtime")
+    Path("mine.py").write_text(
+        "import atexit, multiprocessing, os, scripted\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "rank = os.environ.get('LOCAL_RANK', '0')\n"
+        "left_open = open(f'notes{rank}', 'w')\n"
+        "atexit.register(left_open.write, 'at exit')\n"
+        "class Model(scripted.Scripted): pass\n"
+    )
+    two = ["trainer.strategy=ddp", "trainer.devices=2", "model._target_=mine.Model"]
+    write({"model.level": {"value": 1}}, *two)
+    assert "trial-001 finished" in command("sweep", "sweep.yaml").output
+    assert summary(folder() / "trial-001")["global_step"] == 6
+    assert Path("notes0").read_text() == "at exit"

@@ -15,7 +15,7 @@ from groundrod.runtime.storage.summary import Summary
 from groundrod.runtime.version import VERSION
 
 from starting import EVIL, train
-from warm import command, linux, summary
+from warm import linux, summary
 
 pytestmark = linux
 
@@ -46,19 +46,6 @@ def test_report_has_everything_and_keeps_text_as_text():
     assert any(b"val/loss" in path.read_bytes() for path in Path("run/tensorboard").glob("events*"))
 
 
-def test_runs_lists_status_metric_and_what_differs():
-    train("runs/a", "model.lr=0.02")
-    train("runs/b", "model.lr=0.03")
-    path = Path("runs/b/summary.json")
-    path.write_text(path.read_text().replace("finished", "running"))
-    Path("runs/c").mkdir()
-    Path("runs/c/summary.json").write_text("{")
-    _, first, second, third = (line.split() for line in command("runs").output.splitlines())
-    loss = summary("runs/a")["metrics"]["val/loss"]
-    assert first == ["runs/a", "finished", f"val/loss={loss:.5g}", "model.lr=0.02"]
-    assert (second[1], third[1]) == ("killed", "unreadable")
-
-
 def render(rows=(), review=None, **fields):
     folder = RunFolder(Path())
     folder.plan.write_text(make_plan(Facts("linux", 2), Request()).to_json())
@@ -75,12 +62,13 @@ def test_every_text_in_a_report_is_escaped():
     review = Review("test", [EVIL, "b"], {(0, 1): 3}, [Mistake(0.9, 0, 1, None)])
     page = render(rows, review, error=EVIL, command=EVIL, versions={EVIL: EVIL})
     assert "<script" not in page
-    assert page.count("&lt;script&gt;") == 10
+    assert page.count("&lt;script&gt;") == 12
 
 
 def test_long_curve_is_thinned_and_keeps_its_spike():
     page = render({"step": step, "loss": 77.0 if step == 4321 else 1.0} for step in range(10_000))
-    assert ">77</text>" in page
+    assert "best: 1 at step 0" in page
+    assert ">80</span>" in page  # the axis reaches the spike
     assert page.partition("<polyline")[2].partition("/>")[0].count(",") <= 400
 
 

@@ -188,3 +188,21 @@ def test_sweep_file_works_with_wandbs_own_agent(server):
     assert "lr: 0.05" in (Run("").folder / "config.yaml").read_text()
     assert "val/loss" in str(server.streamed)
     assert (server.streamed[-1]["complete"], server.streamed[-1]["exitcode"]) == (True, 0)
+
+
+@linux
+def test_trials_of_a_local_sweep_are_online_in_one_group(server):
+    os.environ["WANDB_MODE"] = "online"
+    Path("sweep.yaml").write_text(
+        f"method: grid\nproject: tuning\ncommand: [train, {tiny_config()}, '${{args}}']\n"
+        "early_terminate: {type: hyperband, min_iter: 1}\n"
+        "parameters: {model.lr: {values: [0.1, 0.0001]}}\n"
+    )
+    run = command("sweep", "sweep.yaml", "--jobs=1")
+    assert "trial-002 stopped early" in run.output
+    started = {
+        it["name"]: (it["project"], it["groupName"]) for it in server.runs if it.get("groupName")
+    }
+    assert list(started.values()) == [("tuning", run.folder.name)] * 2
+    assert [part["exitcode"] for part in server.streamed if part.get("complete")] == [0, 0]
+    assert_no_key_in(run.folder)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..config.config import as_overrides
 from ..config.secrets import Secrets
+from ..config.sections import SECTIONS
 from ..errors import Refusal
 from ..project import command_line, short_path
 from ..reports.goals import Goal
@@ -55,7 +56,10 @@ class Sweep:
         words, places = words + as_overrides(settings), space.places(settings)
         try:
             config = preview(words, places)
-        except SPOILS_ALL:
+        except SPOILS_ALL as refusal:
+            if bare := next((it for it in settings if it.split(".")[0] not in SECTIONS), None):
+                fix = f"a key of the config as each parameter's name, such as model.{bare}"
+                raise type(refusal)(refusal.problem, fix) from None
             raise
         except Refusal:
             pass

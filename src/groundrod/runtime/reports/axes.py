@@ -30,8 +30,8 @@ class Axis:
             log = high > low * 10**_DECADES_FOR_A_LOG_AXIS
         if log and low > 1 / _LARGEST and high > 5 * low:
             return cls._logarithmic(low, high)
-        if high - low <= max(1e-12 * abs(high), 1 / _LARGEST):
-            margin = 1 if whole or abs(low) < 1e-100 else abs(low) / 10
+        if high - low <= max(1e-12 * abs(high), 1 / _LARGEST, whole / 2):
+            margin = max(abs(low) / 10 if abs(low) > 1e-100 else 1, whole)
             low, high = low - margin, high + margin
         step = max(_round_step((high - low) / _INTERVALS), int(whole))
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)

@@ -75,7 +75,9 @@ class Comparison:
             as_words(shown_settings(group[0], keys)) if len(keys) <= _MOST_KEYS_IN_A_NAME else ""
         )
         if len(group) == 1:
-            return f"{self._short_name(group[0])} {words}".strip()
+            return (
+                f"{words} ({self._short_name(group[0])})" if words else self._short_name(group[0])
+            )
         return words or (f"runs like {self._short_name(group[0])}" if keys else "all runs")
 
     def _setting_rows(self) -> Rows:
@@ -149,7 +151,8 @@ class Comparison:
 
 def _read_series(run: RunView) -> dict[str, Series]:
     series: dict[str, Series] = defaultdict(lambda: Series(_MOST_POINTS))
-    for columns in MetricsFile(run.folder.metrics).pieces():
-        for name in (name for name in columns if name not in ("step", "epoch")):
-            series[name].extend(*columns[name])
+    file = MetricsFile(run.folder.metrics)
+    for columns in file.pieces(file.names()):
+        for name, (steps, values) in columns.items():
+            series[name].extend(steps, values)
     return dict(series)

@@ -14,6 +14,9 @@ from .goals import Goal
 from .run_view import RunView, spelled
 from .table import number
 
+# Student's t for two groups of so many runs, at the 5% level.
+_CONVINCING = {2: 4.3, 3: 2.8, 4: 2.4, 5: 2.3}
+
 
 def is_a_seed(key: str) -> bool:
     return bool(re.search(r"(^|[._])(seed|random_state)$", key))
@@ -63,7 +66,9 @@ def describe_lead(goal: Goal, first: tuple[str, Spread], second: tuple[str, Spre
     error = math.hypot(*((it.deviation or 0) / len(it.values) ** 0.5 for it in (ours, theirs)))
     if not error:
         return f"{line}, and their runs don't vary."
-    return f"{line}, which is {lead / error:.1f} standard errors. Under about 3, it may be chance."
+    needed = _CONVINCING.get(min(len(ours.values), len(theirs.values)), 2.2)
+    verdict = "That is unlikely to be chance" if lead / error > needed else "That may be chance"
+    return f"{line}, or {lead / error:.1f} standard errors. {verdict}: it takes {needed}."
 
 
 def mean_and_band(curves: Sequence[Sequence[Point]]) -> tuple[list[Point], list[Point]]:

@@ -16,6 +16,8 @@ from .pages import write_page
 from .run_view import spelled
 from .table import Rows, number, table
 
+_MEDIANS_IN_VIEW = 5  # counted from the best value
+
 
 @dataclass(frozen=True)
 class TrialResult:
@@ -74,8 +76,13 @@ class SweepResults:
             x, places = Axis.of_choices(names), [names.index(short(it)) for it in places]
         dots = [self._dot(*pair) for pair in zip(places, self._in_order, strict=True)]
         dots.sort(key=lambda dot: dot.kind == "best")  # which is drawn last, on top
-        title = f"{self._goal} by {key}"
-        return Chart(title, key, x, Axis.over(dot.y for dot in dots), dots=dots)
+        return Chart(f"{self._goal} by {key}", key, x, self._metric_axis(), dots=dots)
+
+    def _metric_axis(self) -> Axis:
+        """Leave out what is far behind, as a diverged trial would flatten all the others."""
+        values = [it.value for it in self._ranked if it.value is not None] or [0]
+        reach = _MEDIANS_IN_VIEW * abs(values[len(values) // 2] - values[0])
+        return Axis.over(it for it in values if abs(it - values[0]) <= reach or not reach)
 
     def _dot(self, place: float, result: TrialResult) -> Dot:
         assert result.value is not None

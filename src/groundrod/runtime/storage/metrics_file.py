@@ -6,7 +6,7 @@ It can be larger than the memory, so it is only ever read in pieces.
 import csv
 import io
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,8 @@ from .csv_cells import from_cell, to_cell
 Columns = dict[str, tuple[list[int], list[float]]]  # each metric's steps and values
 
 _WAY_ON = "restoring it, or moving it away to go on without its rows"
-_ROWS_AT_ONCE = 5000
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2**18
+_LINE_END = ord("\n")
 _EMPTY = b"-nan"  # stands for an empty cell while parsing. A logged NaN is written with no sign.
 
 
@@ -51,8 +52,13 @@ class MetricsFile:
     def pieces(self, only: Collection[str] | None = None) -> Iterator[Columns]:
         """Yield all rows in pieces, with all metrics or with `only` those."""
         with self._reading() as (names, file):
-            while piece := list(islice(_whole_lines(file), _ROWS_AT_ONCE)):
-                yield _columns_of(names, piece, only)
+            while lines := file.readlines(_BYTES_AT_ONCE):
+                if piece := [*_whole_lines(lines)]:
+                    yield _columns_of(names, piece, only)
+
+    def names(self) -> list[str]:
+        with self._reading() as (names, _):
+            return [name for name in names if name not in ("step", "epoch")]
 
     def values(self, metric: str) -> tuple[list[int], list[float]]:
         """Return the steps and values of one metric."""
@@ -120,9 +126,9 @@ def logged_name(metric: str, names: Collection[str]) -> str | None:
     return next((name for name in (metric, f"{metric}_epoch") if name in names), None)
 
 
-def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
+def _whole_lines(file: Iterable[bytes]) -> Iterator[bytes]:
     """Leave out empty lines, and a last one that a kill has cut short."""
-    return (line for line in file if line.endswith(b"\n") and line.strip(b",\r\n"))
+    return (line for line in file if line[-1] == _LINE_END and line.strip(b",\r\n"))
 
 
 def _columns_of(
@@ -130,17 +136,22 @@ def _columns_of(
 ) -> Columns:
     import numpy as np  # here, as most commands read no metrics
 
-    if any(line.count(b",") != len(names) - 1 for line in lines):
+    text = b"".join(lines)
+    if text.count(b",") != (len(names) - 1) * len(lines):
         raise ValueError("its rows don't all have a cell for each column")
     wanted = {n: i for i, n in enumerate(names) if only is None or n in only or n == "step"}
-    text = b"".join(lines).translate(None, b'\r"').replace(b",\n", b",%s\n" % _EMPTY)
+    text = text.translate(None, b'\r"').replace(b",\n", b",%s\n" % _EMPTY)
     text = text.replace(b",,", b",%s," % _EMPTY).replace(b",,", b",%s," % _EMPTY)
-    table = np.loadtxt(io.BytesIO(text), delimiter=",", usecols=[*wanted.values()], ndmin=2)
+    table = np.loadtxt(
+        text.decode().splitlines(), delimiter=",", usecols=[*wanted.values()], ndmin=2
+    )
     cells = dict(zip(wanted, table.T, strict=True))
     if not np.isfinite(cells["step"]).all():
         raise ValueError("a row has no step")
     columns = {}
     for name, column in cells.items():
+        if only is not None and name not in only:
+            continue
         if len(rows := np.flatnonzero(~(np.isnan(column) & np.signbit(column)))):
             values = column[rows].tolist()
             values[-1] = _number(lines[rows[-1]].split(b",")[wanted[name]].decode().strip('"\r\n'))

@@ -1,0 +1,96 @@
+import re
+import statistics
+from pathlib import Path
+
+import pytest
+
+from groundrod.runtime import Refusal
+from groundrod.runtime.experiments.repeat import Repeat, split_values
+
+from harness import TESTS
+from scripted import scripted_config
+from warm import command, linux, summary
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("0, 1,2", ["0", "1", "2"]),
+        ("[64,64],[128]", ["[64,64]", "[128]"]),
+        ("{a: 1, b: '],'},null", ["{a: 1, b: '],'}", "null"]),
+        ("'wide, slow'", ["'wide, slow'"]),
+        ('"a,b",c', ['"a,b"', "c"]),
+        (r"a\,b,C:\data", ["a,b", r"C:\data"]),
+        ("it's,Ann's", ["it's", "Ann's"]),
+        ("${oc.env:A,b}", ["${oc.env:A,b}"]),
+    ],
+)
+def test_values_are_split_at_bare_commas(typed, values):
+    assert split_values(typed) == values
+
+
+@pytest.mark.parametrize(
+    ("words", "over", "expected"),
+    [
+        (["run.seed=1"], [], "needs a setting with several values"),
+        (["run.seed=0,", "1"], [], "empty value"),
+        (["run.seed=0,1", "2"], [], "'2' .* is not a setting"),
+        (["run.seed=0,x"], [], "run.seed"),
+        (["run.seed=0,1"], ["run.sed"], "Did you mean run.seed"),
+    ],
+)
+def test_bad_words_are_refused_before_anything_runs(words, over, expected):
+    with pytest.raises(Refusal, match=expected):
+        Repeat([scripted_config(), *words], None, over)
+    assert not Path("runs").exists()
+
+
+def row(output, group, metric):
+    table = output.partition(f"\n{group}\n")[2]
+    return [float(it) for it in re.search(rf"{metric} (.*)", table)[1].split()]
+
+
+@linux
+def test_each_setting_gets_its_spread_over_seeds_and_only_what_is_missing_runs():
+    words = ["repeat", scripted_config(), "model.level=1,0", "model.note='a,b'"]
+    assert "4 of 4 trials" in command(*words, "run.seed=0,1").output
+    output = command(*words, "run.seed=2,1,0").output
+    assert "2 of 6 trials" in output
+    (folder,) = Path("runs").iterdir()
+    configs = {it.parent: it.read_text() for it in folder.glob("*/config.yaml")}
+    assert all("note: a,b\n" in it for it in configs.values())
+    scores = [
+        summary(at)["metrics"]["test/score"] for at, it in configs.items() if "level: 0" in it
+    ]
+    expected = [statistics.mean(scores), statistics.stdev(scores), min(scores), max(scores), 3]
+    group = "model.level=0, over run.seed"
+    assert row(output, group, "test/score") == pytest.approx(expected, rel=1e-4)
+    assert row(output, group, "lowest val/loss") == [1, 0, 1, 1, 3]
+    assert "model.level=0 is ahead of model.level=1 by 1 in the lowest val/loss" in output
+    assert (folder / "report.html").read_text().count("<polygon") == 4  # and for the speed
+
+    Path("task.yaml").write_text(
+        Path("task.yaml").read_text().replace("cpu,", "cpu, max_epochs: 1,")
+    )
+    output = command(*words[:2], "model.level=0,bad", words[3], "run.seed=0,0,0,7", expect=1).output
+    assert "4 of 4 trials" in output
+    assert "2 of 4 runs have not finished" in output
+    assert row(output, group, "val/loss") == [3, 0, 3, 3, 2]
+
+
+@linux
+def test_cross_validation_as_the_docs_show_it():
+    page = (TESTS.parent / "docs/comparing.md").read_text()
+    Path("folds.py").write_text(
+        "import torch, scripted\nfrom lightning.pytorch import LightningDataModule\n"
+        "from torch.utils.data import DataLoader, Subset\n"
+        "def load_rows(): return torch.arange(9.0)[:, None]\n"
+        "class Model(scripted.Scripted):\n"
+        "    test_step = None\n"
+        "    def validation_step(self, rows): self.log('val/loss', rows.sum())\n"
+        + re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    )
+    words = [scripted_config(), "model._target_=folds.Model", "data._target_=folds.Folds"]
+    output = command("repeat", *words, "data.fold=0,1,2").output
+    mean, *_, count = row(output, "all runs, over data.fold", "lowest val/loss")
+    assert (mean, count) == (sum(range(9)) / 3, 3)  # each row was held out once
