@@ -99,7 +99,7 @@ def test_compare_shows_differences_and_draws_seeds_as_a_band(printed):
     written_run(
         "b again", {"loss": [5, 4, 3.6]}, {"name": "\x1b[2J", "token": "hf_other"}, monitor="loss"
     )
-    output = printed("compare", "b", "a0", "--output=pages/p.html", "a1", "b again")
+    output = printed("compare", "b a0", "--output=pages/p.html", "a1", "b again")
     page = Path("pages/p.html").read_text(encoding="utf-8")
     assert re.search(r"a0 +1 +3\na1 +3 +3\nb +3.5\n", output)
     assert re.search(r"lowest loss +2 +1.4142 +1 +3 +2\n", output)

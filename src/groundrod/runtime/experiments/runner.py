@@ -35,8 +35,11 @@ class Runner:
     def learn(self, libraries: Libraries) -> None:
         """Import now what later trials would each import."""
         if self.forks:
+            torch = import_module("torch")
+            torch.set_num_threads(1)  # a fork hangs in OpenMP if its parent has used several
             with _changed(libraries.environment):
                 _import_quietly(libraries.modules)
+            self.forks = not torch.cuda.is_initialized()  # here a library may see other GPUs
 
     def start(self, work: Callable[[], int], log: Path, environment: Environment) -> BaseProcess:
         """Start a trial, whose exit code is the result of `work`. That must be picklable."""

@@ -1,6 +1,7 @@
 """The run folder: where its files are, and who may write there."""
 
 import itertools
+import os
 import shutil
 import time
 from collections.abc import Iterable
@@ -60,6 +61,9 @@ class RunFolder:
         found: dict[Path, RunFolder] = {}
         for name in names:
             places = (Path(name).expanduser().absolute(), Path("runs", name).absolute())
+            if len(words := name.split()) > 1 and not any(map(os.path.exists, places)):
+                found |= {it.path.resolve(): it for it in cls.find_many(words)}  # make's RUN="a b"
+                continue
             inside = [it.parent for at in places for it in sorted(at.glob("*/summary.json"))]
             if not inside or any(cls(place).holds_a_run() for place in places):
                 inside = [cls.find(name).path]
