@@ -44,8 +44,14 @@ def test_prune_asks_and_spares_whatever_is_needed(monkeypatch, capsys):
 
     needed = ["best.ckpt", "epoch=1.ckpt", "last.ckpt"]
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
-    assert cli.main(["prune", "plain"]) == 0
+    shutil.copytree("runs/plain", "runs/wanted")
+    shutil.copy("runs/wanted/checkpoints/best.ckpt", "runs/wanted/checkpoints/paper.ckpt")
+    Path("top.ckpt").symlink_to("runs/wanted/checkpoints/epoch=2.ckpt")
+    with Path("runs/wanted/config.yaml").open("a") as config:
+        config.write("vars: {teacher: '${vars.root}/wanted/checkpoints/epoch=0.ckpt'}\n")
+    assert cli.main(["prune", "plain", "wanted"]) == 0
     assert (kept("plain"), kept("named")) == (needed, everything)
+    assert set(kept("wanted")) ^ set(everything) == {"paper.ckpt", "previous.ckpt"}
     assert cli.main(["prune", "--yes"]) == 0
     assert "runs/live is left alone" in capsys.readouterr().out
     assert (kept("named"), kept("killed long ago")) == (sorted([*needed, "epoch=0.ckpt"]), needed)

@@ -53,9 +53,11 @@ def row(output, group, metric):
 @linux
 def test_each_setting_gets_its_spread_over_seeds_and_only_what_is_missing_runs():
     words = ["repeat", scripted_config(), "model.level=1,0", "model.note='a,b'"]
-    assert "4 of 4 trials" in command(*words, "run.seed=0,1").output
+    assert "2 of 2 trials" in command(*words, "model.level=1", "run.seed=0,00,1").output
+    Path("mine.py").write_text("edited = True")
     output = command(*words, "run.seed=2,1,0").output
-    assert "2 of 6 trials" in output
+    assert "4 of 6 trials" in output
+    assert "note: mine.py has changed" in output
     (folder,) = Path("runs").iterdir()
     configs = {it.parent: it.read_text() for it in folder.glob("*/config.yaml")}
     assert all("note: a,b\n" in it for it in configs.values())

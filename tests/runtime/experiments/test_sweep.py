@@ -130,6 +130,13 @@ def test_bayesian_sweep_goes_on_after_a_kill_as_it_would_have():
     assert "has no entry for trial-" in command("sweep", "sweep.yaml", expect=2).output
 
 
+def test_bayesian_sweep_stops_at_once_for_a_metric_that_is_not_logged():
+    write({"model.level": {"min": 0.0, "max": 1.0}}, method="bayes", metric={"name": "val/los"})
+    output = command("sweep", "sweep.yaml", "--jobs=1", expect=2).output
+    assert "no trial logged val/los. Did you mean val/loss?" in output
+    assert "trial-002" not in output
+
+
 def test_forked_trial_starts_ddp_ranks_and_ends_as_a_program_does():
     os.environ["PYTHONPATH"] = str(TESTS / "runtime")
     Path("mine.py").write_text(

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import re
@@ -111,6 +112,15 @@ def test_compare_shows_differences_and_draws_seeds_as_a_band(printed):
     assert not re.search("<script|http|hf_", page + output.replace(EVIL, ""))
     assert "is not a run folder" in printed("compare", "a0", "c", expect=2)
     assert "not a page" in printed("compare", "a0", "--output=runs/b/metrics.csv", expect=2)
+
+
+def test_compare_counts_the_weights_that_a_run_has_kept_in_any_order(printed):
+    written_run("unmonitored", {"val/loss": [1, 5]})
+    written_run("monitored", {"val/loss": [2, 9]}, monitor="val/loss")
+    written_run("unfinished", {"val/loss": [0, 0]}, status="failed", monitor="val/loss")
+    for names in itertools.permutations(["unmonitored", "monitored", "unfinished"]):
+        verdict = printed("compare", *names).splitlines()[-2]
+        assert re.match(r"Of the finished .*\(monitored\) is ahead of unmonitored by 3 ", verdict)
 
 
 def test_long_runs_give_a_small_page_with_their_exact_best(printed):

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from groundrod.runtime.config.config import load_config
 from groundrod.runtime.packages import installed, pins
 
 from harness import TESTS
+from scripted import written_run
 from warm import checkpoint, command, contents, linux, summary
 
 pytestmark = linux
@@ -20,7 +22,7 @@ import scripted
 class Model(scripted.Scripted):
     def __init__(self, log: str, level: float = 0):
         super().__init__(level)
-        token = len(log)
+        token = "the"
 """
 
 
@@ -73,10 +75,23 @@ def test_patch_rebuilds_the_code_and_the_printed_command_repeats_the_run():
     first, second = (checkpoint(it)["state_dict"] for it in ("runs/a", "runs/a-again"))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
+    assert (
+        "needs a named one"
+        in command("train", "runs/a/config.yaml", "run.dir=null", expect=2).output
+    )
+
     command("resume", "runs/a", "trainer.max_epochs=4")
     assert b"model: gone" in Path("runs/a/uncommitted-2.patch").read_bytes()
     assert not Path("runs/a/packages-2.txt").exists()
     assert summary("runs/a")["resumes"][0]["git"]["dirty"]
+
+
+def test_a_runs_config_gains_nothing_from_a_later_base_file(monkeypatch):
+    Path("base.yaml").write_text("trainer: {accumulate_grad_batches: 4}\n")
+    monkeypatch.setattr("groundrod.runtime.config.merge.BASE", Path("base.yaml").absolute())
+    stored = written_run("a", {"loss": [1]}) / "config.yaml"
+    assert load_config([str(stored)]).trainer == {}
+    assert load_config([shutil.copy(stored, "copy.yaml")]).trainer == {"accumulate_grad_batches": 4}
 
 
 def test_pins_name_every_package_but_the_project():

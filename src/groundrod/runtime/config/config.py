@@ -19,10 +19,10 @@ from .secrets import Secrets
 from .sections import CLASS_PATH, SECTIONS
 from .settings import SETTINGS, HogwildSettings, RunSettings, WandbSettings
 from .signatures import Signature, check_value, section
-from .stored_file import read_whole, resolvable
+from .stored_file import is_a_runs_own, paths_into_run, read_whole, resolvable
 from .trainer_keys import check_trainer_keys
 from .tree import leaves, with_values
-from .yaml_reader import Document
+from .yaml_reader import Document, read_file
 
 _DEFAULT_CONFIGS = ("mnist", "a3c_cartpole", "starter")
 
@@ -95,7 +95,17 @@ def load_config(arguments: Sequence[str], places: Mapping[str, str] | None = Non
     name, overrides = split_name(arguments)
     places = places or {}
     path = _find(name, places.get(name or ""))
-    return _load(Source(path, ("train", *arguments), (path.parent,)), overrides, None, places)
+    # What an earlier run kept in its folder, the new one keeps in its own.
+    inside = paths_into_run(read_file(path).values) if is_a_runs_own(path) else {}
+    moved = [f"{key}=${{run.dir}}{rest}" for key, rest in inside.items()]
+    source = Source(path, ("train", *arguments), (path.parent,))
+    config = _load(source, [*moved, *overrides], None, places)
+    if inside and config.run.dir is None:
+        problem = (
+            f"{next(iter(inside))} lies in the run's folder, so the new run needs a named one."
+        )
+        raise Refusal(problem, "run.dir=FOLDER")
+    return config
 
 
 def load_stored_config(

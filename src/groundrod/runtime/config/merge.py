@@ -19,6 +19,7 @@ from .secret_names import names_a_secret
 from .secrets import HIDDEN, Secrets, find_secrets
 from .sections import CLASS_PATH, GROUPS, SECTIONS, TARGET
 from .settings import SETTINGS
+from .stored_file import is_a_runs_own
 from .tree import leaves
 from .yaml_reader import MAX_DEPTH, MAX_VALUES, Document, Parser, parse_scalar
 
@@ -84,7 +85,8 @@ def _layers(
     if stored:
         layers.add_stored(stored)
     else:
-        layers.add_file(BASE, kind="base")
+        if not is_a_runs_own(path):  # which is whole, and must not gain today's defaults
+            layers.add_file(BASE, kind="base")
         layers.add_file(path)
     for key, text, where in overrides:
         if key in GROUPS and is_a_name(parse_scalar(text)) and not text.startswith(("[", "{")):

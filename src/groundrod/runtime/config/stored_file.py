@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from ..errors import Damaged, Refusal
 from ..project import short_path
@@ -45,15 +46,29 @@ def resolvable(document: Document, path: Path, secret_keys: Collection[str]) -> 
     return Document(with_values(document.values, texts), document.origins)
 
 
+def is_a_runs_own(path: Path) -> bool:
+    return path.name == "config.yaml" and path.with_name("summary.json").is_file()
+
+
+def paths_into_run(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the user's settings that lead into `run.dir`, each with the rest of its path."""
+    flat = {key: value for key, value in leaves(dict(values)) if isinstance(value, str)}
+    root = flat.get("run.dir", "").rstrip("/\\")
+    return {
+        key: text.removeprefix(root)
+        for key, text in flat.items()
+        if root and key.startswith(_USERS_SECTIONS)
+        if f"{text}/".startswith((f"{root}/", f"{root}\\"))
+    }
+
+
 def _paths_after_a_move(written: dict[str, str], folder: Path) -> dict[str, str]:
     """Return the values that lead into `run.dir`, if the run is no longer there."""
-    then = written.get("run.dir", "").rstrip("/\\")
-    if not then or os.path.realpath(os.path.expanduser(then)) == os.path.realpath(folder):  # noqa: PTH111
+    then = os.path.expanduser(written.get("run.dir", ""))  # noqa: PTH111
+    if os.path.realpath(then) == os.path.realpath(folder):
         return {}
     inside = {
-        key: short_path(folder) + text.removeprefix(then)
-        for key, text in written.items()
-        if key.startswith(_USERS_SECTIONS) and text.startswith((f"{then}/", f"{then}\\"))
+        key: short_path(folder) + rest for key, rest in paths_into_run(written).items() if rest
     }
     return inside | {"run.dir": short_path(folder)} if inside else {}
 

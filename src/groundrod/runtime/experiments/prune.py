@@ -40,6 +40,9 @@ def prune(names: Sequence[str], confirmed: bool) -> int:
             for path in files:
                 path.unlink()
                 freed.append(sizes[path])
+                if path.parent != folder.checkpoints:  # as a slash in a metric's name makes
+                    with suppress(OSError):
+                        path.parent.rmdir()
     print(f"Deleted {len(freed)} file(s), {_shown(sum(freed))}.")
     return int(len(freed) < len(sizes))
 

@@ -12,11 +12,13 @@ from ..config.secrets import Secrets
 from ..errors import Refusal, suggest
 from ..project import short_path
 from ..reports.comparison import Comparison
-from ..reports.run_view import RunView
+from ..reports.run_view import RunView, as_words
 from ..reports.spread import is_a_seed
+from ..reports.table import table
+from ..storage.run_folder import RunFolder
 from .ledger import Entry, Ledger
 from .pool import Pool
-from .trial import DONE, Trial, fingerprint, folder_of, preview
+from .trial import DONE, Trial, edited_since, fingerprint, folder_of, preview
 
 _MOST_RUNS = 1000
 _A_FOLD = re.compile(r"(^|[._])(fold|split)(_?(id|idx|index))?$")
@@ -58,13 +60,14 @@ class Repeat:
             raise Refusal(f"{problem} {suggest(key, self._varied)}")
         self._over = over or [it for it in self._varied if is_a_seed(it) or _A_FOLD.search(it)]
         self._combinations = list(self._combine(given))
-        # Not of the varied values, so that more of them can be added later.
-        fixed = sorted((key, len(it) > 1 or it) for key, it in given.items())
         first = self._combinations[0].config
-        identity = first.secrets.replaced(ascii([short_path(first.source.path), fixed]))
+        # Not of the values, so that more of them can be added later.
+        identity = ascii([short_path(first.source.path), sorted(given)])
         digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
         folder = Path(parent[0] if parent else f"runs/repeat-{first.source.path.stem}-{digest}")
         self._folder = folder.expanduser().absolute()
+        if RunFolder(self._folder).holds_a_run():
+            raise Refusal(f"run.dir {folder} already holds a run.", "a folder for all of the runs")
         self._pool = Pool(self._folder, jobs)
 
     def _combine(self, given: dict[str, list[str]]) -> Iterator[_Combination]:
@@ -83,28 +86,30 @@ class Repeat:
             waiting = [trial for trial in trials if trial.status not in DONE]
             share = f"{len(waiting)} of {len(trials)}"
             self._pool.say(f"repeat: {short_path(self._folder)}, {share} trials to run")
+            if same := len(self._combinations) - len(trials):
+                self._pool.say(f"note: {same} more would have the same config as one of these.")
+            if edited := edited_since(trials):
+                self._pool.say(f"note: {edited}")
             self._pool.run(iter(waiting), len(waiting))
             finished = [trial for trial in trials if trial.status == "finished"]
             if finished:
                 self._report(finished)
-            if missing := len(trials) - len(finished):
+            if missing := [trial for trial in trials if trial not in finished]:
+                share = f"{len(missing)} of {len(trials)}"
+                self._pool.say(f"{share} runs have not finished, and don't count:")
                 self._pool.say(
-                    f"{missing} of {len(trials)} runs have not finished, and don't count."
+                    table([[it.name, it.status, as_words(it.settings)] for it in missing])
                 )
-        return self._pool.interrupted or int(missing > 0)
+        return self._pool.interrupted or int(bool(missing))
 
     def _trials(self) -> Iterator[Trial]:
         """Give each config the folder that it had before. One that has changed gets a new one."""
         ledger = Ledger(self._folder)
         ledger.require_whole()
         numbers = {entry.fingerprint: number for number, entry in ledger.entries.items()}
-        distinct = {}
+        distinct: dict[str, _Combination] = {}
         for it in self._combinations:
-            # With the varied values, as the fingerprint leaves out W&B's settings.
-            own = hashlib.sha256(
-                ascii([fingerprint(it.config), sorted(it.varied.items())]).encode()
-            )
-            distinct[own.hexdigest()[:16]] = it
+            distinct.setdefault(fingerprint(it.config), it)
         for known, it in distinct.items():
             if (number := numbers.get(known)) is None:
                 number = max(ledger.entries, default=0) + 1

@@ -53,7 +53,7 @@ class SearchSpace:
         self.arguments = self._train_arguments(spec.get("command", ["train", _ARGUMENTS[0]]))
         wandb = {f"wandb.{key}={spec[key]}": key for key in ("project", "entity") if key in spec}
         self.wandb = list(wandb)
-        self._places |= {word: self._place(key) for word, key in wandb.items()}
+        self._places |= {word: self.place(key) for word, key in wandb.items()}
         self._keys_in_file: dict[str, str] = {}
         self.parameters = dict(self._flat(spec.get("parameters"), "", "parameters"))
         self.hyperband = self._hyperband(spec.get("early_terminate"))
@@ -61,20 +61,20 @@ class SearchSpace:
         identity = repr([self.method, self.arguments, self.parameters])
         self.digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
 
-    def _place(self, key: str) -> str:
+    def place(self, key: str) -> str:
         return self._origins.place(key) or short_path(self._path)
 
     def refusal(self, key: str, problem: str, fix: str | None = None) -> Refusal:
-        return Refusal(f"{self._place(key)}: {problem}.", fix)
+        return Refusal(f"{self.place(key)}: {problem}.", fix)
 
     def places(self, settings: dict[str, Any]) -> dict[str, str]:
         """Return the line of the file that each of a trial's words comes from."""
-        lines = [self._place(self._keys_in_file[name]) for name in settings]
+        lines = [self.place(self._keys_in_file[name]) for name in settings]
         return self._places | dict(zip(as_overrides(settings), lines, strict=True))
 
     def _check_keys(self, given: dict[Any, Any], valid: list[str], parent: str) -> None:
         for key in given.keys() - valid:
-            place = self._place(f"{parent}.{key}".lstrip("."))
+            place = self.place(f"{parent}.{key}".lstrip("."))
             raise Refusal(f"{place}: unknown key {key}. {suggest(key, valid)}")
 
     def _goal(self, metric: Any) -> Goal | None:
@@ -94,7 +94,7 @@ class SearchSpace:
             )
             problem = "command must be a list that calls train with the sweep's arguments"
             raise self.refusal("command", problem, f"command: {usual}")
-        self._places |= {word: self._place(f"command.{i}") for i, word in enumerate(words)}
+        self._places |= {word: self.place(f"command.{i}") for i, word in enumerate(words)}
         return [word for word in rest if word not in _ARGUMENTS]
 
     def _flat(self, parameters: Any, prefix: str, parent: str) -> Iterator[tuple[str, Spec]]:

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from ..config.config import as_overrides
 from ..config.secrets import Secrets
 from ..config.sections import SECTIONS
-from ..errors import Refusal
+from ..errors import Refusal, suggest
 from ..project import command_line, short_path
-from ..reports.goals import Goal
+from ..reports.goals import Goal, goal_of
 from ..reports.run_view import RunView
 from ..reports.sweep_results import SweepResults, TrialResult
 from ..storage.metrics_file import MetricsFile
 from .ledger import Entry, Ledger, Point
 from .pool import SPOILS_ALL, Judge, Pool
 from .search_space import SearchSpace
-from .trial import DONE, Trial, fingerprint, folder_of, preview
+from .trial import DONE, Trial, edited_since, fingerprint, folder_of, preview
 
 if TYPE_CHECKING:
     from .bayes import BayesianSearch, Evidence
@@ -84,6 +84,9 @@ class Sweep:
         goal, monitor = self._goal, self._monitor
         if monitor and monitor.metric == goal.metric and monitor != goal:
             yield f"metric.goal seeks the {goal}, but run.mode keeps the {monitor.reading}."
+        elif goal != monitor and goal_of(goal.metric, {}).direction not in (None, goal.direction):
+            yield f"the sweep seeks the {goal}. If that is not meant, set metric.goal."
+        yield from filter(None, [edited_since(self._trials)])
         if self._space.hyperband and not goal.direction:
             yield "early_terminate needs a metric, so no trial is stopped."
         elif self._space.hyperband and not find_spec("optuna"):
@@ -116,6 +119,8 @@ class Sweep:
         for trial in [it for it in self._trials[: self._count] if it.status not in DONE]:
             yield self._noted(trial)
         while search and (number := len(self._trials) + 1) <= self._count:
+            if (problem := self._missing_metric()) and self._space.goal:
+                raise Refusal(f"{self._space.place('metric.name')}: {problem}")
             if (point := search.next_point([*map(self._evidence, self._trials)])) is None:
                 self._pool.say("note: the search finds no settings that it has not tried.")
                 return
@@ -173,9 +178,16 @@ class Sweep:
         if winner:
             self._pool.say(f"Ranked by each trial's {self._goal}, best first.")
             self._pool.say(f"page: {short_path(page)}\nto rerun the winner: {command}")
-        elif any(it.status in DONE for it in self._trials):
-            metric = self._goal.metric if self._goal.direction else "a metric to rank by"
-            self._pool.say(f"note: no trial logged {metric}. Set metric.name, and run this again.")
+        elif problem := self._missing_metric():
+            self._pool.say(f"note: {problem} Set metric.name, and run this again.")
+
+    def _missing_metric(self) -> str | None:
+        finished = [it for it in self._trials if it.status == "finished"]
+        if not finished or any(self._value(it) is not None or self._history(it) for it in finished):
+            return None
+        names = MetricsFile(finished[0].folder.metrics).names()
+        metric = self._goal.metric if self._goal.direction else "a metric to rank by"
+        return f"no trial logged {metric}. {suggest(metric, names)}"
 
     def _rerun_command(self, winner: Trial) -> str:
         secrets = winner.config.secrets if winner.config else Secrets()

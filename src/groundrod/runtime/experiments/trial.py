@@ -11,6 +11,7 @@ from typing import Any
 from ..config.config import Config
 from ..config.sections import USERS_SECTIONS
 from ..errors import Refusal, portable
+from ..project import SOURCE, short_path
 from ..protocol.outcome import Outcome
 from ..storage.run_folder import RunFolder
 from ..storage.stored_run import new_config
@@ -62,6 +63,22 @@ def fingerprint(config: Config) -> str:
     ours = [it.model_dump(exclude_defaults=True) for it in (config.run, config.hogwild)]
     text = ascii([*ours, *map(values.get, USERS_SECTIONS)])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def edited_since(trials: Sequence[Trial]) -> str | None:
+    """Say so if the user's code is newer than a trial that will be kept as it is."""
+    done = [it for it in trials if it.status in DONE and it.config]
+    homes = {Path(), *(home for it in done if it.config for home in it.config.source.modules)}
+    files = [*SOURCE.glob("tasks/**/*.py"), *(it for home in homes for it in home.glob("*.py"))]
+    with suppress(OSError, ValueError):  # the latter without any trial or file
+        oldest = min(it.folder.config.stat().st_mtime for it in done)
+        if (newest := max(files, key=lambda it: it.stat().st_mtime)).stat().st_mtime > oldest:
+            folder = short_path(done[0].folder.path.parent)
+            return (
+                f"{short_path(newest)} has changed since some of the finished trials were trained. "
+                f"To train them anew, move {folder} away."
+            )
+    return None
 
 
 def train(words: Sequence[str], places: Mapping[str, str], terms: AsTrial) -> int:

@@ -1,6 +1,6 @@
 """`compare`: how runs differ, how they did, and a page with their curves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _MOST_KEYS_IN_A_NAME = 3
 
 
 class Comparison:
-    """The runs are ranked by the first one's monitor, and so are their groups."""
+    """The runs are ranked by their commonest monitor, and so are their groups."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Comparison:
         self._series = {run: _read_series(run) for run in runs}
         self._keys = differing_keys(runs)
         self._averaged = averaged or [key for key in self._keys if is_a_seed(key)]
-        self._main = main = next((run.goal for run in runs if run.goal), None)
+        self._main = main = _commonest_goal(runs)
         names = dict.fromkeys(name for run in runs for name in self._series[run])
         monitored = main and logged_name(main.metric, names)
         self._goals = [main] if main else []
@@ -44,7 +44,13 @@ class Comparison:
             self._groups.sort(key=lambda group: self._rank(main, group))
         self._have_one_parent = len({run.folder.path.parent for run in runs}) == 1
 
+    @staticmethod
+    def _ends_on_last(run: RunView) -> bool:
+        return not (run.goal and run.goal.direction)
+
     def _score(self, run: RunView, goal: Goal) -> Score | None:
+        if goal == self._main and self._ends_on_last(run):
+            return run.recorded_score(Goal(goal.metric, None))
         if (recorded := run.recorded_score(goal)) or goal.direction is None:
             return recorded
         name = logged_name(goal.metric, self._series[run])
@@ -106,10 +112,15 @@ class Comparison:
     def _verdict(self) -> str:
         if (goal := self._main) is None:
             return ""
-        ranking = f"Ranked by the {goal}, best first."
-        spreads = [(self._group_name(group), self._spread(group, goal)) for group in self._groups]
-        scored = [(name, spread) for name, spread in spreads if spread]
-        return f"{ranking}\n{describe_lead(goal, *scored[:2])}" if len(scored) > 1 else ranking
+        lines = [f"Ranked by the {goal}, best first."]
+        if goal.direction and any(map(self._ends_on_last, self._runs)):
+            lines.append("A run with no monitor counts with its last value, which it has kept.")
+        finished = [group for group in self._groups if group[0].status == "finished"]
+        spreads = [(self._group_name(group), self._spread(group, goal)) for group in finished]
+        if len(scored := [(name, spread) for name, spread in spreads if spread]) > 1:
+            among = "Of the finished runs, " if len(finished) < len(self._groups) else ""
+            lines.append(among + describe_lead(goal, *scored[:2]))
+        return "\n".join(lines)
 
     def describe(self) -> str:
         parts = [table(self._setting_rows()), *narrow_tables(self._metric_rows())]
@@ -147,6 +158,11 @@ class Comparison:
         score = self._score(group[0], goal)
         marked = (score.step, score.value) if score and score.step is not None else None
         return Line(name, curves[0] if curves else [], style, marked)
+
+
+def _commonest_goal(runs: Sequence[RunView]) -> Goal | None:
+    counts = Counter(run.goal for run in runs if run.goal)
+    return min(counts, key=lambda it: (not it.direction, -counts[it], str(it)), default=None)
 
 
 def _read_series(run: RunView) -> dict[str, Series]:

@@ -29,7 +29,8 @@ class Goal:
 
     def order(self, value: float | None) -> tuple[bool, float]:
         """Return a key that sorts the best value first, and a missing one last."""
-        return value is None, (value or 0) * (-1 if self.direction == "max" else 1)
+        direction = self.direction or goal_of(self.metric, {}).direction
+        return value is None, (value or 0) * (-1 if direction == "max" else 1)
 
 
 def declared_directions(values: Mapping[str, Any]) -> dict[str, Direction]:

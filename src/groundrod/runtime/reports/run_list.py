@@ -9,7 +9,7 @@ from ..config.settings import Direction
 from ..errors import Refusal, suggest
 from ..project import short_path
 from ..storage.run_folder import RunFolder
-from .goals import Goal, goal_of
+from .goals import Goal
 from .run_view import RunView, Score, as_words, differing_keys, shared_goal, shown_settings
 from .table import table
 
@@ -48,7 +48,7 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
         rankings[goal].append(entry)
     for goal, entries in rankings.items():
         if goal:
-            _sort(entries, goal if goal.direction else goal_of(goal.metric, {}))
+            _sort(entries, goal)
     if unreadable:
         rankings[next(reversed(rankings), None)] += unreadable
     return rankings

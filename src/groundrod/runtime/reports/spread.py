@@ -60,6 +60,8 @@ def describe_lead(goal: Goal, first: tuple[str, Spread], second: tuple[str, Spre
     """Say how far the best group is ahead of the next, by Welch's t."""
     (name, ours), (rival, theirs) = first, second
     lead = abs(ours.mean - theirs.mean)
+    if not lead:
+        return f"{name} and {rival} are level in the {goal}."
     line = f"{name} is ahead of {rival} by {number(lead)} in the {goal}"
     if ours.deviation is None or theirs.deviation is None:
         return f"{line}. One run can't show whether that is chance: add seeds."

@@ -7,13 +7,15 @@ import time
 import zipfile
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ..errors import Refusal
 from .run_folder import RunFolder
 
 _QUIET_SECONDS = 24 * 3600  # a lock may not be seen from another machine
+# Names that a program has given. A file with any other may be a copy that the user wants to keep.
+_AUTOMATIC = re.compile(r"^previous\.ckpt$|\.partial$|(epoch|step)[=_-]?\d|=\d")
 
 
 def spare_checkpoints(folder: RunFolder, named: Collection[str]) -> list[Path]:
@@ -30,8 +32,7 @@ def spare_checkpoints(folder: RunFolder, named: Collection[str]) -> list[Path]:
         for name in names
         if name.endswith((".ckpt", ".ckpt.partial"))
     ]
-    links = [path for path in files if path.is_symlink()]
-    if not (others := [path for path in files if path not in needed and path not in links]):
+    if not (others := [path for path in files if path not in needed and not path.is_symlink()]):
         return []
     if folder.read_summary().status == "running":
         written = max(path.lstat().st_mtime for path in (folder.summary, *files))
@@ -42,23 +43,25 @@ def spare_checkpoints(folder: RunFolder, named: Collection[str]) -> list[Path]:
     ):
         if not _is_whole(path):
             raise Refusal(f"its {path.name} is missing or damaged, so the others may be needed")
-    linked = {path.resolve() for path in links}
-    best = _users_best(folder.last_checkpoint)
+    nearby = [*files, *folder.path.iterdir(), *folder.path.parent.iterdir(), *Path().iterdir()]
+    linked = {os.path.realpath(path) for path in nearby if path.is_symlink()}
+    saved, best = _users_files(folder.last_checkpoint)
     return sorted(
         path
         for path in others
-        if path.resolve() not in linked and path.name not in best
-        if not _is_named(path, folder, named)
+        if path.name in saved or _AUTOMATIC.search(path.relative_to(folder.checkpoints).as_posix())
+        if path.name not in best and os.path.realpath(path) not in linked
+        if not any(_names(text, path, folder) for text in named)
     )
 
 
-def _is_named(path: Path, folder: RunFolder, named: Collection[str]) -> bool:
-    """Tell whether a config names the file, from whatever working folder."""
+def _names(text: str, path: Path, folder: RunFolder) -> bool:
+    """Tell whether a config's value may mean the file, from whatever working folder."""
+    text = text.replace("\\", "/")
+    if "${" in text:
+        return path.as_posix().endswith(text.rpartition("}")[2])
     end = path.relative_to(folder.path.parent).as_posix()
-    return any(
-        text.replace("\\", "/").endswith(end) or os.path.realpath(text) == str(path.resolve())
-        for text in named
-    )
+    return text.endswith(end) or os.path.realpath(text) == os.path.realpath(path)
 
 
 def _is_whole(path: Path) -> bool:
@@ -67,19 +70,21 @@ def _is_whole(path: Path) -> bool:
     return False
 
 
-def _users_best(last: Path) -> set[str]:
-    """Return the name of the best file of each ModelCheckpoint that monitors a metric."""
+def _users_files(last: Path) -> tuple[set[str], set[str]]:
+    """Return the names that the ModelCheckpoints remember, and the best of those that monitor."""
     try:
         with zipfile.ZipFile(last) as archive:
             name = next(it for it in archive.namelist() if it.endswith("/data.pkl"))
             states = _PlainValues(archive.open(name)).load().get("callbacks", {}).values()
     except Exception:  # as above
         raise Refusal(f"its {last.name} can't be read, so the others may be needed") from None
-    return {
-        re.split(r"[/\\]", str(state.get("best_model_path")))[-1]
-        for state in states
-        if type(state) is dict and state.get("monitor")
-    }
+    saved, best = set(), set()
+    for state in (it for it in states if type(it) is dict):
+        chosen = state.get("best_model_path")
+        paths = [chosen, state.get("last_model_path"), *(state.get("best_k_models") or ())]
+        saved |= {PureWindowsPath(str(it)).name for it in paths}  # which takes either slash
+        best |= {PureWindowsPath(str(chosen)).name} if state.get("monitor") else set()
+    return saved, best
 
 
 class _Anything(dict[Any, Any]):

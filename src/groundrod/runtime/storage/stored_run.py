@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config.config import Config, load_config, load_stored_config, split_name
+from ..config.stored_file import is_a_runs_own
 from ..errors import Damaged, Refusal
 from ..project import forget_folder, shell_line, short_path
 from .run_folder import RunFolder
@@ -34,8 +35,7 @@ def open_run(command: str, words: Sequence[str], trust: bool = False) -> tuple[R
 
 
 def run_that_holds(config_file: Path) -> RunFolder | None:
-    folder = RunFolder(config_file.parent)
-    return folder if config_file == folder.config and folder.holds_a_run() else None
+    return RunFolder(config_file.parent) if is_a_runs_own(config_file) else None
 
 
 def new_config(words: Sequence[str], places: Mapping[str, str] | None = None) -> Config:

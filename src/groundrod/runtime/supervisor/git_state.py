@@ -17,6 +17,7 @@ from ..storage.summary import GitState
 _NO_COMMIT = "(initial)"
 _SOURCES = ("*.py", "*.yaml", "*.yml", "*.toml")  # the untracked files that are kept
 _LARGEST_FILE, _LARGEST_PATCH = 2**20, 10 * 2**20
+_SHORTEST_IN_CODE = 8  # of a secret, so that `token = "the"` stays
 _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]+)["']? *(?:: *str *=|[:=]) *(["']?)([^\s"'(){}\[\],$]+)"""
 )
@@ -103,7 +104,8 @@ def _without_named_secrets(patch: str) -> str:
 
     def hidden(match: re.Match[str], in_code: bool) -> str:
         name, quote, value = match.groups()
-        if (in_code and not quote) or value in ("null", "true", "false") or value.isdecimal():
+        is_code = in_code and (not quote or len(value) < _SHORTEST_IN_CODE)
+        if is_code or value in ("null", "true", "false") or value.isdecimal():
             return match[0]
         return match[0].removesuffix(value) + "[hidden]" if is_secret(name, value) else match[0]
 

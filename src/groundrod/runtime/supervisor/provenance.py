@@ -8,7 +8,7 @@ from typing import Self
 
 from ..config.config import Config
 from ..config.secrets import masked
-from ..config.tree import leaves
+from ..config.stored_file import paths_into_run
 from ..errors import Refusal
 from ..packages import installed, pins
 from ..project import CONFIGS, PACKAGE, command_line, shell_line, short_path
@@ -75,14 +75,7 @@ def versions() -> dict[str, str]:
 def repeat_command(folder: RunFolder, config: Config) -> str:
     """Return the command that trains the run's stored settings anew, and leaves the run alone."""
     words = ["train", short_path(folder.config)]
-    if own := config.run.dir:
-        root = own.rstrip("/\\")
-        inside = {
-            key: text.removeprefix(root)
-            for key, text in leaves(config.stored_values())
-            if isinstance(text, str) and f"{text}/".startswith((f"{root}/", f"{root}\\"))
-            if key.partition(".")[0] not in ("run", "wandb")
-        }
-        words.append(f"run.dir={root}-again" if inside else "run.dir=null")
-        words += [f"{key}={root}-again{rest}" for key, rest in inside.items()]
+    if config.run.dir:
+        named = paths_into_run(config.to_dict())
+        words.append(f"run.dir={short_path(folder.path)}-again" if named else "run.dir=null")
     return command_line(*words)
