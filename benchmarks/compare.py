@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from many_runs import copies, lengthen
 from measuring import HERE, Figures, measure
 from PIL import Image
 from publishing import RESULTS, publish
@@ -89,12 +90,40 @@ def commands(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
-def check(scratch: Path, root: str, repeat: int) -> Jobs:
+def _starter_config(scratch: Path) -> str:
     starter = "groundrod.runtime.scaffold.starter"
     task = f"model: {{_target_: {starter}.Model}}\ndata: {{_target_: {starter}.Data}}\n"
     (config := scratch / "starter.yaml").write_text(task + "run: {monitor: val/loss}\n")
+    return str(config)
+
+
+def experiments(scratch: Path, root: str, repeat: int) -> Jobs:
+    many, long, task = scratch / "many", scratch / "long", _starter_config(scratch)
+    if not many.exists():
+        measure("-m", "groundrod", "train", task, "model.lr=0.01", "run.dir=one", inside=scratch)
+        copies(scratch / "one", many, 1000)
+        for run in copies(scratch / "one", long, 20):
+            lengthen(run, 200_000)
+    sweep = {"method": "grid", "command": ["train", task, "trainer.max_epochs=1", "${args}"]}
+    sweep["parameters"] = {"run.seed": {"min": 1, "max": 8}}
+    (scratch / "eight.yaml").write_text(json.dumps(sweep))
+    command = partial(measure, "-m", "groundrod")
+
+    def compare() -> Figures:
+        figures = command("compare", "runs", inside=long)
+        return figures | {"bytes": (long / "runs/compare.html").stat().st_size}
+
     return {
-        "check": partial(measure, "-m", "groundrod", "check", str(config)),
+        "thousand_runs": partial(command, "runs", inside=many),
+        "compare": compare,
+        "eight_trials": partial(command, "sweep", str(scratch / "eight.yaml")),
+        "import_beside_sweep": partial(measure, "-c", "import lightning"),
+    }
+
+
+def check(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {
+        "check": partial(measure, "-m", "groundrod", "check", _starter_config(scratch)),
         "import_beside_check": partial(measure, "-c", "import lightning"),
     }
 
@@ -146,7 +175,7 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
 
 GROUPS = {
     each.__name__: each
-    for each in (mnist, memory, safeguards, commands, check, search, pong, cartpole, images, gpu)
+    for each in (mnist, memory, safeguards, commands, check, experiments, search, pong, cartpole, images, gpu)
 }
 
 

@@ -32,6 +32,7 @@ def cpu_rows() -> list[Row]:
     cartpole = "CartPole, training time, s", "cartpole:train/seconds"
     check = "`check` of the starter task, s", "check:seconds"
     search = "`bayes` with `early_terminate`, steps to the same best", "search:bayes"
+    beside_sweep = importing[0], "import_beside_sweep:seconds"
     memory = "Classic network, `hogwild`, peak PSS, MB", "hogwild_memory:memory"
     return [
         Row(*hogwild, *stock, 3.5),
@@ -50,6 +51,9 @@ def cpu_rows() -> list[Row]:
         Row("`--help`, s", "help:seconds", *importing, 0.1, False),
         Row("`runs`, with ten runs, s", "runs:seconds", *importing, 0.1, False),
         Row(*check, importing[0], "import_beside_check:seconds", 3, False),
+        Row("`runs`, with 1,000 runs, s", "thousand_runs:seconds", *beside_sweep),
+        Row("`compare`, 20 runs of 200,000 rows, s", "compare:seconds", *beside_sweep),
+        Row("A sweep of eight tiny trials, s", "eight_trials:seconds", *beside_sweep, 2.5, False),
         Row(*search, "30 random trials", "search:random", 0.5, False),
         Row(*memory, stock[0], "lightning_memory:memory", 1, False),
     ]
@@ -110,6 +114,8 @@ def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[l
             lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
             label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
             bars[label.replace("`", "")] = gain, needed
+        elif any(it.target for it in rows):
+            lines[-1].append("none")
     return lines, bars
 
 
@@ -119,7 +125,7 @@ def _shown(numbers: list[float]) -> str:
 
 
 def _chart(bars: Bars) -> None:
-    figure = Figure(figsize=(8, 6), layout="constrained")
+    figure = Figure(figsize=(8, 7.5), layout="constrained")
     axes = figure.subplots()
     gains, targets = zip(*bars.values(), strict=True)
     labels = [f"{label}: {gain:.2g}x" for label, gain in zip(bars, gains, strict=True)]

@@ -18,7 +18,7 @@ def is_private(name):
 def intrusions(source):
     for node in ast.walk(ast.parse(source)):
         match node:
-            case ast.Attribute(value=ast.Name("self" | "cls" | "os" | "sys")):
+            case ast.Attribute(value=ast.Name("self" | "cls" | "os" | "sys" | "atexit")):
                 pass
             case ast.Attribute(attr=name) if is_private(name):
                 yield name

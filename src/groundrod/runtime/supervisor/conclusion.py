@@ -57,12 +57,12 @@ def conclude(
     if line:
         console.say(line)
     unfinished = code or verdict.status != "finished"
+    if not unfinished:
+        console.say(f"to repeat: {recorder.repeat}")
     if best := recorder.best:
         console.say(f"best: {format_metrics({best.metric: best.value})} at step {best.step}")
     console.say(f"{verdict.status}: {format_metrics(recorder.result())}".rstrip(": "))
     if verdict.status == "interrupted" or (unfinished and folder.last_checkpoint.exists()):
         console.say(f"to continue: {command_line('resume', short_path(folder.path))}")
-    elif not code:
-        console.say(f"to repeat: {recorder.repeat}")
     console.say(f"run: {short_path(folder.path)}")
     return code, done

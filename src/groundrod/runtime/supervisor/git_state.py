@@ -29,10 +29,10 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Self | None:
-        root = cls(folder)._git("rev-parse", "--show-toplevel").rstrip("\r\n")
+        root = cls(folder).git("rev-parse", "--show-toplevel").rstrip("\r\n")
         return cls(Path(root)) if root else None
 
-    def _git(self, *words: str) -> str:
+    def git(self, *words: str) -> str:
         """Return what git prints, which is nothing if it fails or is missing."""
         command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", *words]
         try:
@@ -42,10 +42,10 @@ class Repository:
         return "" if done.returncode else done.stdout.decode(errors="surrogateescape")
 
     def _names(self, command: str, *words: str) -> list[str]:
-        return self._git(command, "-z", *words).split("\0")[:-1]
+        return self.git(command, "-z", *words).split("\0")[:-1]
 
     def state(self) -> GitState | None:
-        lines = self._git("status", "--porcelain=v2", "--branch").splitlines()
+        lines = self.git("status", "--porcelain=v2", "--branch").splitlines()
         commits = [line.split()[-1] for line in lines if line.startswith("# branch.oid")]
         dirty = any(not line.startswith("#") for line in lines)
         return GitState(commit=commits[0], dirty=dirty) if commits else None
@@ -63,7 +63,7 @@ class Repository:
         large = [it for it in self._names("diff", "HEAD", "--name-only") if self._is_large(it)]
         plain = ["--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--unified=3"]
         plain += ["--src-prefix=a/", "--dst-prefix=b/"]
-        text = self._git("diff", "HEAD", *plain, "--", *(f":(exclude,literal){it}" for it in large))
+        text = self.git("diff", "HEAD", *plain, "--", *(f":(exclude,literal){it}" for it in large))
         if len(text) > _LARGEST_PATCH:
             return "# Left out for their size: the changes to all tracked files\n"
         return "".join(f"# Left out for its size: {name!r}\n" for name in large) + text
