@@ -175,7 +175,19 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
 
 GROUPS = {
     each.__name__: each
-    for each in (mnist, memory, safeguards, commands, check, experiments, search, pong, cartpole, images, gpu)
+    for each in (
+        mnist,
+        memory,
+        safeguards,
+        commands,
+        check,
+        experiments,
+        search,
+        pong,
+        cartpole,
+        images,
+        gpu,
+    )
 }
 
 

@@ -15,13 +15,12 @@ from unittest.mock import patch
 import pytest
 import torch
 import torch._dynamo
-import wandb  # noqa: F401
 
 from groundrod import cli
 from groundrod.runtime.diagnostics.gpu_link import with_working_link
-from groundrod.runtime.packages import installed
 from groundrod.runtime.protocol import channel
 from groundrod.runtime.supervisor import job, reaper
+from groundrod.runtime.supervisor.supervisor import prepare_for_forks
 from groundrod.runtime.training.run import run_job
 
 from forking import fork
@@ -29,7 +28,7 @@ from harness import Run
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 LISTENERS = []
-installed()  # once, rather than in each supervisor
+prepare_for_forks()
 
 
 def noted_listener(*arguments, **options):

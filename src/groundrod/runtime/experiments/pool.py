@@ -15,7 +15,6 @@ from pathlib import Path
 import psutil
 
 from ..errors import Refusal, UnknownConfig, UnknownKey
-from ..packages import installed
 from ..planning.facts import GB, Facts, this_system, usable_cpus
 from ..planning.gpu_driver import ask_nvidia_smi
 from ..planning.request import Request
@@ -29,7 +28,7 @@ from ..reports.table import table
 from ..storage.run_folder import RunFolder
 from ..supervisor.screen import Screen
 from ..supervisor.stop_signals import STOP_FILE_VARIABLE, StopSignals
-from ..supervisor.supervisor import AsTrial
+from ..supervisor.supervisor import AsTrial, prepare_for_forks
 from .runner import open_runner
 from .trial import DONE, Trial, train
 
@@ -95,10 +94,8 @@ class Pool:
         fitting = max(1, min(self._cpus, psutil.virtual_memory().available // (2 * GB)))
         self._most, self._judge = min(self._jobs or fitting, count), judge
         with open_runner() as runner, tempfile.TemporaryDirectory() as scratch:
-            if runner.forks:  # once here, rather than in each trial's supervisor
-                import wandb  # noqa: F401
-
-                installed()
+            if runner.forks:
+                prepare_for_forks()
             self._runner, self._stop_file = runner, Path(scratch, "stop")
             self._token = Server(self._inbox.put).token
             with self._signals.caught():

@@ -1,6 +1,7 @@
 """Write a page: one file with no script, that needs no network, and in which text stays text."""
 
 import base64
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from ..storage.atomic_write import write_text
 from .table import number
 
 
-def write_page(path: Path, template: str, /, **values: Any) -> None:
+@cache
+def _templates() -> Environment:
     pages = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -20,4 +22,14 @@ def write_page(path: Path, template: str, /, **values: Any) -> None:
     )
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
     pages.filters["reading"] = lambda point: number(point[1]) if point else "-"
-    write_text(path, pages.get_template(f"{template}.html.jinja").render(values) + "\n")
+    return pages
+
+
+def compile_templates() -> None:
+    """Do this once for all forks of this process."""
+    for name in _templates().list_templates(["jinja"]):
+        _templates().get_template(name)
+
+
+def write_page(path: Path, template: str, /, **values: Any) -> None:
+    write_text(path, _templates().get_template(f"{template}.html.jinja").render(values) + "\n")

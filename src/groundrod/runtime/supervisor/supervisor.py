@@ -13,12 +13,14 @@ from pathlib import Path
 
 from ..config.config import Config
 from ..errors import Refusal
+from ..packages import installed
 from ..planning.cluster import find_cluster
 from ..planning.plan import Plan
 from ..project import short_path
 from ..protocol import messages
 from ..protocol.channel import Delivery, Server, ask, tell
 from ..protocol.messages import Blame
+from ..reports.pages import compile_templates
 from ..storage.stored_run import run_that_holds
 from . import reaper
 from .conclusion import conclude
@@ -43,6 +45,14 @@ class AsTrial:
 
     forked: bool  # whether the job is a fork of the supervisor, which then has the libraries
     judged: bool  # whether the sweep may stop it early
+
+
+def prepare_for_forks() -> None:
+    """Do once what each supervisor that is forked from this process would do anew."""
+    from . import wandb_run  # noqa: F401
+
+    installed()
+    compile_templates()
 
 
 class Supervisor:
