@@ -97,9 +97,9 @@ def interrupt():
 
 
 def sweep():
-    """A Bayesian one, stopped as `run()` stops its command, and then continued."""
+    """With its best trial first. It is stopped as `run()` stops its command, and then continued."""
     Path("sweep.yaml").write_text(
-        "method: bayes\nrun_cap: 3\nearly_terminate: {type: hyperband, min_iter: 1}\n"
+        "method: grid\nearly_terminate: {type: hyperband, min_iter: 1}\n"
         "command: [train, mnist, data.source=sample, trainer.max_epochs=2, '${args}']\n"
         "parameters: {model.lr: {values: [0.01, 0.00001, 0.000001]}}\n"
     )

@@ -67,8 +67,10 @@ class Comparison:
 
     def _label(self, goal: Goal) -> str:
         """Say how a metric is read, unless it has only one value, as a test's has."""
-        logged = (series.get(goal.metric) for series in self._series.values())
-        return goal.metric if all(it and len(it.means()) < 2 for it in logged) else str(goal)
+        logged = [
+            it[name] for it in self._series.values() if (name := logged_name(goal.metric, it))
+        ]
+        return goal.metric if logged and all(len(it.means()) < 2 for it in logged) else str(goal)
 
     def _short_name(self, run: RunView) -> str:
         return run.folder.path.name if self._have_one_parent else run.name
