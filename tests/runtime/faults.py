@@ -69,6 +69,8 @@ def shared_files(family):
 def draw_settings(numbers, strategy):
     settings = [f"trainer.strategy={strategy}", f"trainer.devices={1 + (strategy != 'single')}"]
     settings += [f"trainer.max_epochs={EPOCHS}", "run.monitor=val/loss"]
+    if numbers.random() < 0.5:  # so that it saves in the background
+        settings.append("callbacks.ballast._target_=fragile.Ballast")
     if numbers.random() < 0.1:  # with loader()
         return [fragile.config(), *settings, "data.num_workers=1", "model.schedule=cycle"]
     # Lightning refuses to look for a batch size on several ranks, and to average over a stream.

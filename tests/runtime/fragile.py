@@ -4,6 +4,7 @@ FAULT is `ACTION PLACE RANK STEP`. PLACE is step, validation, prepare or loader.
 """
 
 import csv
+import errno
 import os
 import random
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from torch import nn, optim
 from torch.utils.data import DataLoader, Dataset
 from torchmetrics import MeanMetric
@@ -120,6 +121,34 @@ class Model(LightningModule):
             cycle = schedules.OneCycleLR(optimizer, lr, self.trainer.estimated_stepping_batches)
             return [optimizer], [{"scheduler": cycle, "interval": "step"}]
         return optimizer
+
+
+class Ballast(Callback):
+    """Makes checkpoints large enough to be written in the background, to a disk of this kind."""
+
+    def __init__(self, disk="quick", reads=False):
+        self.disk, self.reads = disk, reads
+
+    def state_dict(self):
+        return {"weight": torch.zeros(2**21)}
+
+    def on_train_start(self, trainer, module):
+        stock = torch.save
+
+        def save(*arguments, **options):
+            if options:  # a tensor is being pickled for another rank
+                return stock(*arguments, **options)
+            if self.disk == "full":
+                raise OSError(errno.ENOSPC, "No space left on device")
+            time.sleep(0.3 * (self.disk == "slow"))
+            return stock(*arguments)
+
+        torch.save = save
+
+    def on_train_epoch_start(self, trainer, module):
+        if self.reads and trainer.current_epoch:
+            step = torch.load(trainer.checkpoint_callback.best_model_path)["global_step"]
+            print(f"best.ckpt has step {step}")
 
 
 class Noisy(Dataset):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..config.settings import Direction
@@ -15,11 +15,13 @@ from ..protocol.messages import BestSaved
 from ..safeguards.alarm import Alarm
 from ..safeguards.monitor import may_come_later, not_logged
 from ..storage.run_folder import RunFolder
+from .background import writer
 from .files import read_if_whole
+from .own_checkpoint import OwnCheckpoint
 from .users_files import UsersFiles
 
 
-class BestCheckpoint(ModelCheckpoint):
+class BestCheckpoint(OwnCheckpoint):
     """Checkpoints store this callback's state under its class's name, so that must not change."""
 
     def __init__(
@@ -28,7 +30,7 @@ class BestCheckpoint(ModelCheckpoint):
         super().__init__(
             folder.checkpoints, "best", monitor, mode=mode, enable_version_counter=False
         )
-        self._alarm, self._files = alarm, files
+        self._alarm, self.files = alarm, files
         self._restored_step = 0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -48,7 +50,7 @@ class BestCheckpoint(ModelCheckpoint):
         """Name a monitor that is missing, and tell the supervisor of a new best value."""
         before = self.best_model_score
         try:
-            with self._files.own_save():
+            with self.files.own_save():
                 yield
         except MisconfigurationException:
             if self.monitor is None or self.monitor in trainer.callback_metrics:
@@ -60,7 +62,8 @@ class BestCheckpoint(ModelCheckpoint):
 
     def _announce(self, trainer: Trainer, steps_done: int) -> None:
         if trainer.is_global_zero and self.best_model_score is not None:
-            tell(BestSaved(float(self.best_model_score), max(0, steps_done - 1)))
+            saved = BestSaved(float(self.best_model_score), max(0, steps_done - 1))
+            writer().then(partial(tell, saved))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the state from best.ckpt, which may be newer than last.ckpt or have been moved."""

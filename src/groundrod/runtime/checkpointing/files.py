@@ -4,7 +4,9 @@ import os
 import pickle
 import shutil
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,9 @@ from ..config.secrets import Secrets
 from ..errors import Refusal
 from ..project import command_line, short_path
 from ..safeguards.alarm import Alarm
-from ..storage.atomic_write import replacing
+from ..storage.atomic_write import partial_of, replacing
 from ..storage.run_folder import RunFolder
+from .background import writer
 from .contents import from_store, to_store, unloadable_parts
 from .numpy_data import pickled_by_numpy
 from .position import POSITION
@@ -42,35 +45,33 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if "://" in str(path):
             super().save_checkpoint(checkpoint, path, storage_options)
             return
+        path, folder = Path(path), self._folder
+        # The user's own files are written at once, as their code may go on to read one.
+        often_saved = folder is not None and folder.owns(path) and path != folder.final_checkpoint
+        with _explaining(path):
+            path.parent.mkdir(exist_ok=True, parents=not often_saved)  # a deleted run stays deleted
+            if often_saved:
+                writer().save(checkpoint, path, partial(self._save, path))
+            else:
+                self._save(path, checkpoint)
+
+    def _save(self, path: Path, checkpoint: dict[str, Any]) -> None:
         try:
-            self._write(checkpoint, Path(path))
+            with _explaining(path), replacing(path) as file:
+                torch.save(checkpoint, file)
+                if self._folder and path == self._folder.last_checkpoint and path.exists():
+                    _keep_as(path, self._folder.previous_checkpoint)
         except (pickle.PicklingError, AttributeError, TypeError):
             if not (parts := ", ".join(unloadable_parts(checkpoint, ()))):
                 raise
             raise Refusal(f"{parts} can't be saved.", _PLAIN_OR_TRUSTED) from None
-        except (OSError, RuntimeError) as error:  # torch wraps a failed write in the latter
-            cause = error if isinstance(error, OSError) else error.__context__
-            if not isinstance(cause, OSError):
-                raise
-            kept = " The one before it is whole." if os.path.exists(path) else ""  # noqa: PTH110
-            raise Refusal(
-                f"can't write the checkpoint {short_path(path)}: {cause}.{kept}"
-            ) from None
-        if unsafe := _unsafe_globals(Path(path)):
+        if unsafe := _unsafe_globals(path):
             parts = ", ".join([*unloadable_parts(checkpoint, unsafe)][:5] or unsafe)
             problem = f"{parts} is not safe to load, so resume, eval and export will refuse it."
             self._alarm.warn(str(unsafe), problem, _PLAIN_OR_TRUSTED)
 
-    def _write(self, checkpoint: dict[str, Any], path: Path) -> None:
-        folder = self._folder
-        is_last = folder is not None and path == folder.last_checkpoint
-        path.parent.mkdir(exist_ok=True, parents=not is_last)  # a deleted run must not come back
-        with replacing(path) as file:
-            torch.save(checkpoint, file)
-            if folder and is_last and path.exists():
-                _keep_as(path, folder.previous_checkpoint)
-
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        writer().wait()
         with safe_globals(pickled_by_numpy()):
             return from_store(super().load_checkpoint(path, *args, **kwargs), self._secrets)
 
@@ -79,10 +80,22 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             super().remove_checkpoint(path)
 
 
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # torch wraps a failed write in the latter
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        kept = " The one before it is whole." if os.path.exists(path) else ""  # noqa: PTH110
+        raise Refusal(f"can't write the checkpoint {short_path(path)}: {cause}.{kept}") from None
+
+
 def _keep_as(path: Path, other: Path) -> None:
     if not zipfile.is_zipfile(path):  # a damaged one must not replace a good one
         return
-    staged = other.with_name(f".{other.name}.partial")
+    staged = partial_of(other)
     staged.unlink(missing_ok=True)
     try:
         staged.hardlink_to(path)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..compat import loop_events
 from ..compat.loop_state import batches_done
@@ -16,7 +15,8 @@ from ..protocol.channel import ask, tell
 from ..protocol.messages import Halted, Saving, Unsaved
 from ..safeguards import heartbeat, peers
 from ..storage.run_folder import RunFolder
-from .best import BestCheckpoint
+from .background import writer
+from .own_checkpoint import OwnCheckpoint
 from .position import POSITION, Position
 from .resume import Resumer
 from .users_files import UsersFiles
@@ -25,7 +25,7 @@ _SECONDS_BETWEEN_LOOKS, _MOST_BATCHES_BETWEEN_LOOKS = 0.25, 8
 _LONG_VALIDATION_SECONDS = 2
 
 
-class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
+class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
     """Saves only between whole steps, at a step that all ranks agree on.
 
     It is a ModelCheckpoint for code that reads `trainer.checkpoint_callback`. With `save_top_k=0`,
@@ -36,7 +36,7 @@ class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
         self, folder: RunFolder, seconds: float | None, resumer: Resumer, files: UsersFiles
     ) -> None:
         super().__init__(folder.checkpoints, save_top_k=0)
-        self._path, self._files = folder.last_checkpoint, files
+        self._path, self.files = folder.last_checkpoint, files
         self._seconds = seconds or float("inf")
         self._resumer = resumer
         self._position: Position | None = None
@@ -50,7 +50,7 @@ class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
         loop_events.listen(trainer, self)
 
     def before_fit_loop(self) -> None:
-        self._files.adapt(self._trainer, ours=(PeriodicCheckpoint, BestCheckpoint))
+        self.files.adapt(self._trainer, ours=OwnCheckpoint)
         if self._path.exists():
             self.best_model_path = self.last_model_path = str(self._path)
 
@@ -61,6 +61,7 @@ class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
         return {}
 
     def before_batch(self) -> None:
+        writer().check()
         self._countdown -= 1
         done = batches_done(self._trainer)[0]
         whole = done > 0 and done % self._trainer.accumulate_grad_batches == 0
@@ -100,6 +101,10 @@ class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
     def after_epoch(self) -> None:
         self._save(epoch_over=True)
 
+    def before_train_end(self) -> None:
+        writer().finish()
+        self._anywhere(False)  # no rank goes on before the files are there
+
     def _anywhere(self, *flags: bool) -> list[bool]:
         strategy = self._trainer.strategy
         own = torch.tensor(flags, dtype=torch.float32, device=strategy.root_device)
@@ -115,13 +120,14 @@ class PeriodicCheckpoint(ModelCheckpoint, loop_events.LoopListener):
         (stop,) = self._anywhere(heartbeat.current().stop_requested)
         rows = ask(Saving(trainer.global_rank, trainer.global_step))
         self._position = self._resumer.position(epoch_over, rows)
-        with self._files.own_save():
+        with self.files.own_save():
             trainer.save_checkpoint(self._path, weights_only=False)
         if trainer.is_global_zero:
-            self._files.forget_journal()
+            writer().then(self.files.forget_journal)
         self.best_model_path = self.last_model_path = str(self._path)
         self._position, self._saved_at = None, time.monotonic()
         if stop:
+            writer().finish()
             call_interrupt_hooks(trainer)
             trainer.strategy.barrier()
             tell(Halted(trainer.global_rank, heartbeat.current().terminated))

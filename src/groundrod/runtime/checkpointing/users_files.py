@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,8 +13,9 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..compat.model_checkpoint import forget_missing_files, rename_files, treat_as_free
-from ..storage.atomic_write import write_text
+from ..storage.atomic_write import partial_of, write_text
 from ..storage.run_folder import RunFolder
+from .background import writer
 from .contents import converted
 
 
@@ -28,6 +30,7 @@ class UsersFiles:
         self._journal = folder.checkpoints / ".saved-since"
         self._own = False
         self._to_redo: set[Path] = set()
+        self._saved: set[str] = set()  # by this launch, as the run's own
 
     @contextmanager
     def own_save(self) -> Iterator[None]:
@@ -39,7 +42,11 @@ class UsersFiles:
 
     def place(self, name: str | Path, is_writer: bool) -> str | Path:
         """Return where a checkpoint goes that is about to be saved under this name."""
-        if self._own or "://" in str(name):
+        if self._own:
+            self._saved.add(str(name))
+            return name
+        writer().finish()
+        if "://" in str(name):
             return name
         path = Path(self._beside_ours(str(name))).resolve()
         self._to_redo.discard(path)
@@ -48,6 +55,12 @@ class UsersFiles:
             with self._journal.open("a", encoding="utf-8") as journal:
                 journal.write(self._entry(path))
         return path if self._folder.owns(Path(name)) else name
+
+    def wait_for(self, name: str) -> None:
+        """Hold up the user's code, on any rank, until one of the run's own files is written."""
+        while name in self._saved and not self._own and partial_of(Path(name)).exists():
+            writer().check()
+            time.sleep(0.01)
 
     def _entry(self, path: Path) -> str:
         root = self._folder.path.resolve()
@@ -65,7 +78,7 @@ class UsersFiles:
         else:
             self._journal.unlink(missing_ok=True)
 
-    def adapt(self, trainer: Trainer, ours: tuple[type, ...]) -> None:
+    def adapt(self, trainer: Trainer, ours: type) -> None:
         """Adapt the user's ModelCheckpoints, once they have their saved state."""
         with suppress(FileNotFoundError, ValueError, TypeError):
             for line in self._journal.read_text(encoding="utf-8").splitlines():

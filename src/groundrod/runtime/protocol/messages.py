@@ -164,6 +164,13 @@ class Saving(Question[int]):
 
 
 @dataclass(frozen=True)
+class Writing(Notice):
+    """Rank 0 has begun (1) or ended (-1) a part of a save, in the background."""
+
+    change: int
+
+
+@dataclass(frozen=True)
 class Halted(Notice):
     """The rank has saved after a request to stop, and waits to be ended."""
 

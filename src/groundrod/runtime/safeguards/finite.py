@@ -32,7 +32,7 @@ class FiniteCheck:
     def check(self, trainer: Trainer) -> None:
         self._check_losses(trainer)
         for name, weight in _trainable(trainer.lightning_module):
-            if weight.isfinite().all():
+            if weight.detach().sum().isfinite() or weight.isfinite().all():  # a sum is far quicker
                 continue
             if weight.isnan().any() or weight.isinf().sum() > self._masked.get(name, 0):
                 self._diverged(

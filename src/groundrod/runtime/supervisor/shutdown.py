@@ -14,6 +14,7 @@ _SECONDS_FOR_OTHER_ERRORS = 1.5
 _SECONDS_TO_REACH_A_SAVE = 10
 _SECONDS_TO_STOP = 13
 _SECONDS_TO_EXIT = 10
+_SECONDS_TO_WRITE_AFTER_AN_ERROR = 60
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Shutdown:
     def __init__(self) -> None:
         self.signals = StopSignals()
         self.training: Literal["saved", "unsaved", "saving"] = "saved"
+        self.writes = 0  # that are under way in the background
         self._over_at = self._deadline = float("inf")
         self.early = False  # a sweep has stopped the run
         self._finished = False
@@ -70,9 +72,10 @@ class Shutdown:
 
     def is_over(self) -> bool:
         now = self._over_at = time.monotonic()
-        if self.signals.insisted or now >= self._deadline:
+        patience = _SECONDS_TO_WRITE_AFTER_AN_ERROR if self.writes else 0
+        if self.signals.insisted or now >= self._deadline + patience:
             return True
-        if not self.requested or self.training == "saving":  # a save under way may finish
+        if not self.requested or self.training == "saving" or self.writes:  # a save may finish
             return False
         return self.training == "saved" or now - self.signals.first_at > _SECONDS_TO_REACH_A_SAVE
 

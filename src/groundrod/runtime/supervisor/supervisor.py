@@ -118,6 +118,8 @@ class Supervisor:
                 self._handle(self._inbox.get(timeout=0.1))
             if not self._shutdown.failed and (problem := self._watchdog.check()):
                 self._shutdown.fail(problem, Blame.SYMPTOM)
+            if self._shutdown.writes and not self._watchdog.is_alive(0):
+                self._shutdown.writes = 0
             if self._deadlock and (stuck := self._deadlock.check()):
                 self._deadlock = None
                 if self._config.run.checks == "stop":
@@ -180,6 +182,8 @@ class Supervisor:
             case messages.Unsaved(rank, unsaved):
                 if rank == self._rank:
                     self._shutdown.training = "unsaved" if unsaved else "saved"
+            case messages.Writing(change):
+                self._shutdown.writes += change
             case messages.Halted(rank, terminated):
                 self._shutdown.halt(rank if terminated else None)
             case messages.TestStarted():

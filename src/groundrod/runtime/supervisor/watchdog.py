@@ -85,6 +85,9 @@ class Watchdog:
                 return f"rank {number} was killed or crashed, perhaps for lack of memory."
         return None
 
+    def is_alive(self, rank: int) -> bool:
+        return is_alive(self._ranks[rank].beat.pid)
+
     def _excuse(self) -> None:
         """Count all ranks as advancing, because they may be waiting for one that is at work."""
         self._excused = self._now

@@ -8,8 +8,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from torch.multiprocessing import ProcessExitedException
 
-from ..checkpointing.best import BestCheckpoint
-from ..checkpointing.periodic import PeriodicCheckpoint
+from ..checkpointing.background import writer
+from ..checkpointing.own_checkpoint import OwnCheckpoint
 from ..checkpointing.users_files import UsersFiles
 from ..compat.annotations import settle_annotations
 from ..compat.stacks import is_lost_peer, is_mismatch
@@ -33,8 +33,7 @@ class SupervisedTrainer(ObservedTrainer):
     @property
     def checkpoint_callbacks(self) -> list[Checkpoint]:
         """The user's come first, even those from `configure_callbacks`."""
-        ours = (BestCheckpoint, PeriodicCheckpoint)
-        return sorted(super().checkpoint_callbacks, key=lambda each: isinstance(each, ours))
+        return sorted(super().checkpoint_callbacks, key=lambda it: isinstance(it, OwnCheckpoint))
 
     @property
     def progress_bar_callback(self) -> ProgressBar | None:
@@ -47,6 +46,7 @@ class SupervisedTrainer(ObservedTrainer):
 
     def on_rank_error(self, error: Exception) -> None:
         send_failure(error, f"rank {self.global_rank}", self)
+        writer().wait()
 
     def on_rank_end(self) -> None:
         heartbeat.current().end()
