@@ -38,17 +38,20 @@ WORDS = $(if $(has_dollar),$(call given,ARGS,--words=),$(ARGS))
 SETTINGS = $(call given,CONFIG)$(call given,STRATEGY,trainer.strategy=)$(MACHINE)
 MACHINE = $(call given,DEVICES,trainer.devices=)$(call given,ACCELERATOR,trainer.accelerator=)
 
-.PHONY: help install train plan check doctor resume eval predict export sweep repeat runs compare prune new update lock test lint
+.PHONY: help install train plan check tune doctor resume eval predict export sweep repeat runs compare prune new update lock test lint
 
 help:
-	@echo make train, plan, check, doctor, resume, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
+	@echo make train, plan, check, tune, doctor, resume, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
 	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
 
-train plan check repeat: $(if $(findstring a3c_pong,$(value CONFIG)),$(call needs,atari))  # only: a3c
+train plan check tune repeat: $(if $(findstring a3c_pong,$(value CONFIG)),$(call needs,atari))  # only: a3c
 train plan check repeat: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(SETTINGS) $(WORDS)
+
+tune: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@$(SETTINGS)$(call on_line,OUTPUT,--output=) $(WORDS)
 
 resume eval: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(SETTINGS) $(WORDS)

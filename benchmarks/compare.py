@@ -36,7 +36,7 @@ def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
     classic = ("mnist_classic", *data, "trainer.max_epochs=4")  # timed as long as the baselines
 
     def ceiling() -> Figures:
-        from groundrod.runtime.supervisor.job import ALLOCATOR
+        from groundrod.runtime.supervisor.allocator import ALLOCATOR
 
         os.environ.update(ALLOCATOR)
         try:

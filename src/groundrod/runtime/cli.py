@@ -98,6 +98,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--deadline", type=float, default=60, metavar="SECONDS", help="for a batch (default: 60)"
     )
+    tune = add(commands.tune, "find the fastest settings that keep a task's results", "CONFIG")
+    tune.add_argument("--output", type=Path, metavar="FILE", help="instead of CONFIG_tuned.yaml")
     add(commands.doctor, "try each mechanism that training needs").add_argument(
         "--json", action="store_true"
     )

@@ -85,6 +85,25 @@ def check(options: argparse.Namespace) -> int:
     return 1 if findings.count(verdicts, "error") else 0
 
 
+def tune(options: argparse.Namespace) -> int:
+    from .diagnostics.tune.tuned_file import TunedFile
+    from .experiments.runner import open_runner
+    from .storage.stored_run import new_config
+
+    config = new_config(options.settings)
+    config.secrets.mask(sys.stdout)
+    config.secrets.mask(sys.stderr)
+    output = TunedFile(options.output, options.settings, config)
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        open_runner() as runner,
+    ):
+        from .diagnostics.tune.command import tune
+
+        tune(runner, options.settings, config, Path(scratch), output)
+    return 0
+
+
 def doctor(options: argparse.Namespace) -> int:
     from .diagnostics.doctor import diagnose
 

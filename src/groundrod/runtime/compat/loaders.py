@@ -30,9 +30,14 @@ def with_indices_from(loader: DataLoader[Any], source: object) -> DataLoader[Any
     This replaces Lightning's injection of a DistributedSampler. That calls the constructors of the
     loader and its batch sampler again, which fails or goes wrong for most of the user's own.
     """
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    return copy_of(loader, **{name: source})
+
+
+def copy_of(loader: DataLoader[Any], **changes: object) -> DataLoader[Any]:
+    """Copy a loader, with changes that DataLoader forbids once it is made."""
     twin = copy.copy(loader)
-    vars(twin)["sampler" if loader.batch_sampler is None else "batch_sampler"] = source
-    vars(twin)["_iterator"] = None
+    vars(twin).update(changes, _iterator=None)
     return twin
 
 

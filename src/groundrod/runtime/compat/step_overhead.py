@@ -15,6 +15,8 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import _Result
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import compiler
 
+from .whole_batches import fetch_whole_batches
+
 
 def remember_step_signature() -> None:
     """Replace `is_param_in_hook_signature` by a cached one.
@@ -72,7 +74,12 @@ def _replace_dispatcher(
     vars(call)[dispatcher] = dispatch
 
 
-SPEED_PATCHES = (remember_step_signature, skip_moving_logged_values, call_hooks_directly)
+SPEED_PATCHES = (
+    remember_step_signature,
+    skip_moving_logged_values,
+    call_hooks_directly,
+    fetch_whole_batches,
+)
 
 
 @cache

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.strategies import ParallelStrategy, Strategy
 
 
@@ -44,18 +44,29 @@ def _load_or_explain(
         raise explain(error) from None
 
 
-def make_weights_contiguous_in_setup(strategy: Strategy) -> None:
-    """Wrap the strategy's `setup`, which follows `configure_model` and shards the weights.
+def before_setup(strategy: Strategy, prepare: Callable[[LightningModule], None]) -> None:
+    """Wrap the strategy's `setup`, which follows `configure_model`, and wraps or shards the module.
 
-    With a single rank, torch's FSDP scrambles the gradients of `channels_last` weights.
+    No hook runs between the two.
     """
-    vars(strategy)["setup"] = partial(_set_up_contiguous, strategy.setup)
+    vars(strategy)["setup"] = partial(_prepare_and_set_up, prepare, strategy.setup)
 
 
-def _set_up_contiguous(stock: Callable[[Trainer], None], trainer: Trainer) -> None:
-    for weight in trainer.lightning_module.parameters():
-        weight.data = weight.data.contiguous()
+def _prepare_and_set_up(
+    prepare: Callable[[LightningModule], None], stock: Callable[[Trainer], None], trainer: Trainer
+) -> None:
+    prepare(trainer.lightning_module)
     stock(trainer)
+
+
+def make_weights_contiguous_in_setup(strategy: Strategy) -> None:
+    """With a single rank, torch's FSDP scrambles the gradients of `channels_last` weights."""
+    before_setup(strategy, _make_contiguous)
+
+
+def _make_contiguous(module: LightningModule) -> None:
+    for weight in module.parameters():
+        weight.data = weight.data.contiguous()
 
 
 def syncs_batchnorm(strategy: ParallelStrategy) -> bool:

@@ -5,7 +5,7 @@ The table in docs/config.md is made from these descriptions.
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
@@ -58,6 +58,24 @@ class RunSettings(BaseModel, frozen=True):
     cpus: Literal["auto"] | PositiveInt = Field(
         default="auto",
         description="The most CPUs that the plan may use.",
+    )
+    workers: Literal["keep", "auto"] | NonNegativeInt = Field(
+        default="keep",
+        description="The workers of every DataLoader, your plain ones too, in each process: a "
+        "number, or `auto` for the plan's choice. `keep` leaves each loader its own.",
+    )
+    channels_last: bool = Field(
+        default=False,
+        description="Whether convolutions train in the `channels_last` memory format.",
+    )
+    fused_optimizer: bool = Field(
+        default=False,
+        description="Whether torch's Adam, AdamW and SGD step with their fused kernels.",
+    )
+    matmul_precision: Literal["highest", "high", "medium"] | None = Field(
+        default=None,
+        description="The precision of float32 matrix products: `highest`, `high` or `medium`. The "
+        "lower two are faster on recent GPUs, and change results. `null` leaves it to your code.",
     )
     tensorboard: bool = Field(
         default=False,

@@ -39,10 +39,10 @@ class AttributeState:
         first = self._at_first
         values = self._values().items()
         changed = {path: it for path, it in values if path not in first or differ(it, first[path])}
-        return changed | {path: _state_of(it) for path, it in self._generators().items()}
+        return changed | {path: _state_of(it) for path, it in self.generators().items()}
 
     def set(self, state: State) -> None:
-        generators, owners = self._generators(), {path: it for path, it, _ in self._owners()}
+        generators, owners = self.generators(), {path: it for path, it, _ in self._owners()}
         for path, value in (self._at_first | state).items():
             owner, _, name = path.rpartition(".")
             if path in generators:
@@ -62,7 +62,7 @@ class AttributeState:
                         values[f"{path}.{name}"] = _copy(_unspecialised(value))
         return values
 
-    def _generators(self) -> dict[str, Any]:
+    def generators(self) -> dict[str, Any]:
         return {
             f"{path}.{name}": value
             for path, owner, _ in self._owners()

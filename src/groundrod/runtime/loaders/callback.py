@@ -15,14 +15,24 @@ from .dealt_stream import DealtStream
 from .random_streams import seed_of
 from .resumable_sampler import ResumableSampler, index_source
 from .shard import Shard
-from .workers import prepare_workers
+from .workers import prepare_workers, with_workers
 
 
 class LoaderSetup(Callback, loop_events.LoopListener):
-    """`even_training` and `even_validation` say where the ranks need equally many batches."""
+    """`even_training` and `even_validation` say where the ranks need equally many batches.
 
-    def __init__(self, seed: int, split: bool, even_training: bool, even_validation: bool) -> None:
-        self._seed = seed
+    `workers` replaces each loader's own number.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        split: bool,
+        even_training: bool,
+        even_validation: bool,
+        workers: int | None = None,
+    ) -> None:
+        self._seed, self._workers = seed, workers
         self._split = split
         self._even_training, self._even_validation = even_training, even_validation
         self._several_in_a_step = False
@@ -39,6 +49,8 @@ class LoaderSetup(Callback, loop_events.LoopListener):
 
     def _prepare(self, loader: Any) -> object:
         trainer = self._trainer
+        if self._workers is not None:
+            loader = with_workers(loader, self._workers)
         if (sampler := self._stand_in(loader)) is not None:
             loader = with_indices_from(loader, sampler)
             loader.generator = torch.Generator()  # for the workers' seeds; the sampler has its own

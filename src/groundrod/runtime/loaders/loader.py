@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import distributed
 from torch.utils.data import (
@@ -17,6 +16,7 @@ from torch.utils.data import (
 )
 
 from ..compat.loaders import set_batch_sampler
+from ..compat.whole_batches import rows_of
 from ..planning.plan import Plan
 from ..safeguards import boundary
 from .dealt_stream import DealtStream, DealtStreamLoader
@@ -82,8 +82,7 @@ def loader(
 
 class _WholeBatches(TensorDataset):
     def __getitems__(self, indices: Sequence[int]) -> list[torch.Tensor]:
-        index = torch.from_numpy(np.array(indices))
-        return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
+        return rows_of(self.tensors, indices)
 
 
 def _as_it_is(batch: Any) -> Any:

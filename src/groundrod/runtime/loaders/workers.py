@@ -5,16 +5,41 @@ import signal
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
-from ..compat.loaders import keep_errors_whole
+from ..compat.loaders import copy_of, keep_errors_whole
 from ..processes import ignore_terminal
 from ..safeguards import boundary
 from .random_streams import seed_stream
 
 _GRACE_SECONDS = 12
+
+
+def has_planned_workers(loader: DataLoader[Any]) -> bool:
+    """Tell whether `loader()` has made it, with the start method of the plan."""
+    return getattr(loader.worker_init_fn, "func", None) is seed_worker
+
+
+def users_worker_init(loader: DataLoader[Any]) -> Callable[[int], None] | None:
+    init: Any = loader.worker_init_fn
+    return init.args[-1] if has_planned_workers(loader) else init  # type: ignore[no-any-return]
+
+
+def with_workers(loader: object, count: int) -> object:
+    """Return a copy of the loader with that many workers, unless its batches depend on them.
+
+    Each worker would repeat a stream, and the user's `worker_init_fn` may be what opens the data.
+    """
+    if not isinstance(loader, DataLoader) or loader.num_workers == count:
+        return loader
+    if isinstance(loader.dataset, IterableDataset) or (not count and users_worker_init(loader)):
+        return loader
+    if count:
+        return copy_of(loader, num_workers=count, prefetch_factor=loader.prefetch_factor or 2)
+    return copy_of(loader, num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
 
 
 def prepare_workers(loader: object, rank: int) -> None:

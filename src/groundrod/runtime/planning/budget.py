@@ -26,7 +26,7 @@ def budget(
     room, limit = _room_for_workers(facts, spawned=method[0] == "spawn")
     if request.num_workers is not None:
         workers = request.num_workers, "as requested"
-    elif not request.uses_loader and not request.in_memory:
+    elif not request.sets_workers:
         workers = 0, "none are added: your DataLoaders keep their own num_workers"
     elif request.in_memory:
         workers = 0, "the data is already in memory"
@@ -49,13 +49,16 @@ def budget(
     if devices * workers[0] > room:
         warnings.append(f"{devices * workers[0]} loader workers may exhaust {limit}.")
     pinned = accelerator == "cuda"
+    persistent = True, "workers start once, not every epoch"
+    if not workers[0]:
+        persistent = False, "there are no workers"
+    elif request.sets_all_workers and not request.uses_loader:
+        persistent = False, "each epoch's workers see the data as your code has left it"
     return {
         "threads": threads,
         "num_workers": workers,
         "worker_start_method": method,
-        "persistent_workers": (True, "workers start once, not every epoch")
-        if workers[0]
-        else (False, "there are no workers"),
+        "persistent_workers": persistent,
         "pin_memory": (pinned, "speeds up copies to CUDA" if pinned else "helps only with CUDA"),
     }, warnings
 

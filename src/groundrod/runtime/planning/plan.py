@@ -37,7 +37,7 @@ class Plan:
     warnings: list[str]
     # The first release's plan.json has none of these.
     sets_workers: bool = True  # false if the user's own DataLoaders decide
-    memory_format: str | None = None  # "contiguous" overrides the model's own channels_last
+    memory_format: str | None = None  # "contiguous" or "channels_last", over the model's own
     repairs: list[str] = field(default_factory=list)
     safeguards: list[str] = field(default_factory=list)
 

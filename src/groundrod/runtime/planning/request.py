@@ -19,6 +19,8 @@ class Request:
     threads: int | None = None
     in_memory: bool = False
     uses_loader: bool = True  # whether loader() will ask the plan for its workers
+    sets_all_workers: bool = False  # even those of plain DataLoaders
+    channels_last: bool = False
     splits_data: bool = True  # trainer.use_distributed_sampler
     checks: str = "stop"
     start_method: str = "auto"  # of hogwild's workers
@@ -36,6 +38,7 @@ class Request:
             devices = [int(index) for index in devices.split(",") if index.strip()]
         gpu_ids = tuple(devices) if isinstance(devices, list) else None
         strategy = trainer.get("strategy", "auto")
+        workers = config.run.workers
         return cls(
             # What a node asks for is known only once it is built. Most are DDP's.
             strategy="ddp" if isinstance(strategy, dict) else str(strategy).lower(),
@@ -43,7 +46,9 @@ class Request:
             devices=len(gpu_ids) if gpu_ids else _count(devices),
             gpu_ids=gpu_ids,
             num_nodes=trainer.get("num_nodes"),
-            num_workers=_count(config.data.get("num_workers")),
+            num_workers=_count(config.data.get("num_workers") if workers == "keep" else workers),
+            sets_all_workers=workers != "keep",
+            channels_last=config.run.channels_last,
             threads=_count(config.run.threads),
             in_memory=in_memory,
             splits_data=trainer.get("use_distributed_sampler") is not False,
@@ -54,9 +59,14 @@ class Request:
             arguments=config.source.arguments,
         )
 
+    @property
+    def sets_workers(self) -> bool:
+        """Whether the plan decides on the workers, rather than the user's own DataLoaders."""
+        return self.uses_loader or self.in_memory or self.sets_all_workers
+
     def command(self, **changes: object) -> str:
         """Return the user's command with some of this request's fields changed."""
-        sections = dict.fromkeys(("start_method", "replicas"), "hogwild")
+        sections = {"start_method": "hogwild", "replicas": "hogwild", "channels_last": "run"}
         changed = {f"{sections.get(k, 'trainer')}.{k}": value for k, value in changes.items()}
         if backend := changed.pop("trainer.backend", None):
             changed["trainer.strategy.process_group_backend"] = backend

@@ -62,7 +62,7 @@ def _plan(facts: Facts, request: Request) -> Plan:
     decided = {name: value for name, (value, _) in choices.items()}
     if facts.unusable_gpu:
         warnings.append(unusable_gpu(facts, request))
-    wants_workers = request.uses_loader and not request.in_memory and request.num_workers is None
+    wants_workers = request.sets_workers and not request.in_memory and request.num_workers is None
     if wants_workers and facts.cpus < 2 * devices and (option := way_to_more_cpus(facts.cluster)):
         problem = "with one CPU for each process, no loader worker fits."
         warnings.append(f"{problem} Ask for more with {option}.")
@@ -83,7 +83,7 @@ def _plan(facts: Facts, request: Request) -> Plan:
         environment=_environment(facts, decided),
         reasons={name: reason for name, (_, reason) in choices.items()},
         warnings=warnings,
-        sets_workers=request.uses_loader or request.in_memory,
+        sets_workers=request.sets_workers,
         repairs=repairs(request, strategy, ranks),
         safeguards=safeguards(request, strategy, ranks, decided["backend"]),
     )
@@ -101,7 +101,7 @@ def _choose(facts: Facts, request: Request) -> dict[str, Choice]:
         "num_nodes": (request.num_nodes or 1, "as launched"),
         "start_method": _start_method(facts, strategy[0], devices[0]),
         "backend": _backend(facts, request, strategy[0], accelerator[0]),
-        "memory_format": _memory_format(accelerator[0]),
+        "memory_format": _memory_format(request, accelerator[0]),
         "shared_memory_device": (None, "no weights are shared"),
         "replica_device": (None, "only hogwild has replicas"),
     } | (_hogwild(facts, request, accelerator[0]) if strategy[0] == "hogwild" else {})
@@ -307,9 +307,17 @@ def _best_backend(facts: Facts, strategy: str, accelerator: str) -> Choice:
     return "nccl", "the fastest between CUDA GPUs"
 
 
-def _memory_format(accelerator: str) -> Choice:
-    if accelerator == "mps":  # in BatchNorm and pooling, depending on torch's and macOS's versions
-        return "contiguous", "channels_last can crash Apple's GPU, or give wrong gradients"
+def _memory_format(request: Request, accelerator: str) -> Choice:
+    # In BatchNorm and pooling, depending on torch's and macOS's versions.
+    harm = "channels_last can crash Apple's GPU, or give wrong gradients"
+    if request.channels_last:
+        if request.strategy.startswith(SHARDED):
+            harm = "FSDP flattens the weights, so they can't be channels_last"
+        elif accelerator != "mps":
+            return "channels_last", "as requested"
+        raise _Impossible(f"{harm}.", {"channels_last": False})
+    if accelerator == "mps":
+        return "contiguous", harm
     return None, "the model keeps its own layout"
 
 

@@ -4,7 +4,6 @@ Only a sweep's trials start so, and only where a fork is safe.
 """
 
 import atexit
-import ctypes
 import faulthandler
 import gc
 import io
@@ -16,8 +15,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..processes import kill_family
-
-_MALLOPT = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # glibc's numbers for them
+from .allocator import keep_freed_memory
 
 
 class ForkedJob:
@@ -51,9 +49,7 @@ def _run(module: str, environment: Mapping[str, str], out: int, err: int) -> Non
         os.dup2(source, number)
     os.environ.clear()
     os.environ.update(environment)
-    with suppress(AttributeError, ValueError):  # another C library, or the user's own value
-        for name, option in _MALLOPT.items():
-            ctypes.CDLL(None).mallopt(option, int(environment[name]))
+    keep_freed_memory()
     faulthandler.enable()
     multiprocessing.set_start_method(None, force=True)
     # The user's exit handlers must run, and those of the process that this one copies must not.

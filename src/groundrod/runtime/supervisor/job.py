@@ -13,12 +13,9 @@ from ..planning.cluster import RANK_VARIABLES, Cluster
 from ..planning.plan import PLAN_VARIABLE
 from ..project import RUNTIME
 from ..protocol.channel import CHANNEL_VARIABLE
+from .allocator import ALLOCATOR
 from .forked_job import ForkedJob
 from .reaper import kill_marked
-
-# glibc returns freed tensors to the kernel and faults them in again at every step. These keep
-# them, and mean nothing elsewhere.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 @dataclass(frozen=True)

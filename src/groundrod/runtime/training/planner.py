@@ -26,7 +26,8 @@ def request_of(config: Config) -> Request:
     if f"{RUNTIME}.loaders.loader" in sys.modules:
         return request
     default = maker and inspect.signature(maker).parameters.get("num_workers")
-    if default and isinstance(default.default, int) and "num_workers" not in config.data:
+    unset = "num_workers" not in config.data and not request.sets_all_workers
+    if default and isinstance(default.default, int) and unset:
         request = replace(request, num_workers=default.default)
     return replace(request, uses_loader=False)
 

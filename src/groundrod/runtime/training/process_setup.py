@@ -14,7 +14,7 @@ from ..compat.loaders import keep_errors_whole
 from ..compat.modules import compile_training_step
 from ..compat.noise import quieten
 from ..compat.strategies import explain_misfits, make_weights_contiguous_in_setup
-from ..config.settings import CompileMode
+from ..config.settings import RunSettings
 from ..planning.plan import Plan
 from ..project import RUNTIME
 from ..safeguards import peers
@@ -38,9 +38,8 @@ def prepare_process(plan: Plan) -> None:
 class RankSetup(Callback):
     """Does the set-up that must happen in each rank, once Lightning has started it."""
 
-    def __init__(self, plan: Plan, compile_mode: CompileMode | bool) -> None:
-        self._plan = plan
-        self._compile_mode = compile_mode
+    def __init__(self, plan: Plan, run: RunSettings) -> None:
+        self._plan, self._run = plan, run
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -48,6 +47,8 @@ class RankSetup(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         torch.set_num_threads(self._plan.threads)
+        if self._run.matmul_precision:
+            torch.set_float32_matmul_precision(self._run.matmul_precision)
         multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
         if self._plan.worker_start_method == "forkserver":
             preloaded = [f"{RUNTIME}.loaders.forkserver", f"{RUNTIME}.training.run"]
@@ -58,5 +59,5 @@ class RankSetup(Callback):
             make_weights_contiguous_in_setup(trainer.strategy)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if mode := self._compile_mode:
+        if mode := self._run.compile:
             compile_training_step(pl_module, mode if isinstance(mode, str) else None)

@@ -29,8 +29,9 @@ from ..safeguards.heartbeat import Phases
 from ..safeguards.monitor import MonitorCheck
 from ..storage.run_folder import RunFolder
 from .early_stop import EarlyStop
+from .fusing import FusedOptimizers
 from .logger import HiddenHyperparameters, RunLogger
-from .memory_format import StandardLayout
+from .memory_format import LAYOUTS
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
 from .process_setup import RankSetup
@@ -82,7 +83,8 @@ class TrainerFactory:
         if self._plan.start_method == "fork" and self._plan.ranks > 1:
             safeguards.shared_files.before_ranks_fork(vars(task))
         callbacks += [safeguards, resumer]
-        callbacks += [StandardLayout()] if self._plan.memory_format else []
+        callbacks += [LAYOUTS[layout]()] if (layout := self._plan.memory_format) else []
+        callbacks += [FusedOptimizers(self._alarm)] if run.fused_optimizer else []
         if run.monitor and run.checks != "off":
             callbacks.append(MonitorCheck(run.monitor, self._alarm))
         if self._plan.start_method:  # before the user's callbacks, which read the pooled values
@@ -138,8 +140,9 @@ class TrainerFactory:
             split=self._given.get("use_distributed_sampler") is not False,
             even_training=strategy != "hogwild",
             even_validation=strategy.startswith(SHARDED),  # each forward pass gathers the weights
+            workers=None if run.workers == "keep" else self._plan.num_workers,
         )
-        return [RankSetup(self._plan, run.compile), RankSeeds(run.seed), loaders]
+        return [RankSetup(self._plan, run), RankSeeds(run.seed), loaders]
 
     def _unrecorded(self, folder: RunFolder) -> dict[str, Any]:
         arguments = self._arguments(folder, parallel=False)

@@ -1,7 +1,9 @@
 """The story of a take in one of its processes. It follows a run's, in training/run.py."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,9 @@ from ...protocol.libraries import noting_libraries
 from ...protocol.messages import Finished, Opened
 from ...safeguards import heartbeat
 from ...storage.run_folder import RunFolder
+from ...supervisor.allocator import keep_freed_memory
 from ...training.machine import gather_facts
-from ...training.planner import request_of
+from ...training.planner import check_and_plan, request_of
 from ...training.process_setup import prepare_process
 from ...training.rendezvous import export_ranks, join
 from ...training.run import find_initial_weights, test_chosen_checkpoint
@@ -31,32 +34,51 @@ from ...training.supervised_trainer import send_failure
 from ...training.targets import check_targets
 from ...training.task import Task
 from ...training.trainer_factory import TrainerFactory
-from .shortening import ContainedFiles, Shortener, shortened
+from .containment import ContainedFiles, Containment
+from .shortening import Shortener, shortened
 from .take import Observer, Take, observe
 
 
 def perform(config: Config, take: Take, rank: int) -> int:
-    heartbeat.current().begin()
     rank_zero_only.rank = rank  # type: ignore[attr-defined]  # Lightning reads it as it is imported
+    return _report(partial(_train, config, take), says_finished=rank == 0 or not take.full_size)
+
+
+def tell_plan(config: Config) -> int:
+    def plan() -> None:
+        with noting_libraries(observe):
+            observe(check_and_plan(config))
+
+    return _report(plan, says_finished=True)
+
+
+def _report(work: Callable[[], None], says_finished: bool) -> int:
+    heartbeat.current().begin()
     try:
-        _train(config, take, rank)
+        work()
     except SystemExit as error:
         send_failure(RuntimeError(f"sys.exit({error})").with_traceback(error.__traceback__), "")
     except Exception as error:
         send_failure(error, "")
-    ask(Finished())
+    if says_finished:
+        ask(Finished())
+    threading.Event().wait()  # until the stage ends it
     return 0
 
 
-def _train(config: Config, take: Take, rank: int) -> None:
-    torch.compiler.set_stance("force_eager")  # compiling would take minutes
-    observers = [Shortener(), *take.observers]  # a later one sees a loader sooner
+def _train(config: Config, take: Take) -> None:
+    if take.full_size:
+        keep_freed_memory()
+    else:
+        torch.compiler.set_stance("force_eager")  # compiling would take minutes
+    cutter = Containment() if take.full_size else Shortener()
+    observers = [cutter, *take.observers]  # a later one sees a loader sooner
     for observer in observers:
         observer.before_import()
     with noting_libraries(observe):
         check_targets(config)
-    plan = _plan(config, take)
-    given, config = config, shortened(config, take)
+    plan = check_and_plan(config) if take.full_size else _plan(config, take)
+    given, config = config, config if take.full_size else shortened(config, take)
     if plan.external:
         export_ranks()
     prepare_process(plan)

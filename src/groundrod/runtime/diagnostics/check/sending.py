@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from ...compat.loaders import keep_errors_whole
 from ...compat.strategies import on_each_loader
 from ...config.config import Config
+from ...loaders.workers import has_planned_workers
 from ...planning.facts import this_system
 from ...protocol.channel import ask
 from ...protocol.messages import Finished
@@ -25,7 +26,6 @@ from ...training.planner import request_of
 from ...training.supervised_trainer import send_failure
 from ...user_code import defined_at
 from .findings import Finding, Verdict
-from .shortening import has_planned_workers
 from .stage import Stage
 from .take import Observer, Record, Take, observe
 

@@ -57,7 +57,7 @@ class Stage:
             for rank, work in enumerate(works):
                 own = {"RANK": str(rank), "LOCAL_RANK": str(rank)} if len(works) > 1 else {}
                 trials.append(self._runner.start(work, self.scratch / "log", environment | own))
-            record = _Performance(trials, take.ranks, Deadline(self.seconds)).watch(inbox)
+            record = _Performance(trials, take, Deadline(self.seconds)).watch(inbox)
         finally:
             for trial in trials:
                 self._runner.end(trial)
@@ -80,16 +80,17 @@ def _environment(take: Take, processes: int) -> Environment:
 
 
 class _Performance:
-    def __init__(self, trials: list[BaseProcess], ranks: int, deadline: Deadline) -> None:
+    def __init__(self, trials: list[BaseProcess], take: Take, deadline: Deadline) -> None:
         self._trials, self._deadline = trials, deadline
-        self._deadlock = DeadlockWatch(ranks, None) if ranks > 1 else None
+        self._awaited = 1 if take.full_size else len(trials)
+        self._deadlock = DeadlockWatch(take.ranks, None) if take.ranks > 1 else None
         self._record = Record()
         self._failures: list[Failed] = []
         self._mismatched: dict[int, str] = {}
         self._finished, self._trained, self._over_at = 0, False, float("inf")
 
     def watch(self, inbox: "queue.SimpleQueue[Delivery]") -> Record:
-        while self._finished < len(self._trials) and time.monotonic() < self._over_at:
+        while self._finished < self._awaited and time.monotonic() < self._over_at:
             with suppress(queue.Empty):
                 self._handle(inbox.get(timeout=0.05))
             if not self._failures:

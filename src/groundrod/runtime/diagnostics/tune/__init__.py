@@ -1,0 +1,1 @@
+"""The `tune` command: find the fastest of the settings that keep a task's meaning."""
