@@ -5,6 +5,10 @@ import gc
 import os
 import sys
 
+from .early_ranks import EarlyRanks, wait_if_early
+
+early_ranks = EarlyRanks(__spec__.name)
+
 # Objects that are frozen below are never freed, which triton reports as leaks while Python shuts
 # down. Unfreezing them would cost a second, so the last exit handler closes the error stream.
 atexit.register(lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 2))
@@ -12,6 +16,7 @@ atexit.register(lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 2))
 # Importing Lightning makes a million objects that live to the end. Walking them slows the import,
 # each full collection and the exit, and makes a forked rank copy their pages.
 gc.disable()
+from .compat.launcher import start_ranks_with  # noqa: E402
 from .diagnostics.gpu_link import with_working_link  # noqa: E402
 from .training.run import run_job  # noqa: E402
 
@@ -19,4 +24,6 @@ gc.freeze()
 gc.enable()
 
 if __name__ == "__main__":
+    wait_if_early()
+    start_ranks_with(early_ranks.start)
     sys.exit(run_job(with_working_link))

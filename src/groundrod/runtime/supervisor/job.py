@@ -9,8 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, TextIO
 
+from .. import early_ranks
+from ..config.config import Config
 from ..planning.cluster import RANK_VARIABLES, Cluster
-from ..planning.plan import PLAN_VARIABLE
+from ..planning.facts import usable_cpus
+from ..planning.plan import PLAN_VARIABLE, SELF_LAUNCHING
 from ..project import RUNTIME
 from ..protocol.channel import CHANNEL_VARIABLE
 from .allocator import ALLOCATOR
@@ -40,13 +43,23 @@ def _new_process(module: str, environment: Mapping[str, str]) -> "subprocess.Pop
     )
 
 
+def _ranks_to_start(config: Config) -> int:
+    """Return how many ranks Lightning will start as programs, if that is known before the plan."""
+    strategy, devices = config.trainer.get("strategy", "auto"), config.trainer.get("devices")
+    if sys.platform == "win32" or not isinstance(strategy, str):  # the former can't pass a pipe on
+        return 1
+    count = len(devices) if isinstance(devices, list) else devices
+    as_programs = not strategy.lower().startswith(SELF_LAUNCHING)
+    return count if as_programs and isinstance(count, int) else 1
+
+
 class Job:
     def __init__(
         self,
         token: str,
         deliver: Callable[[Printed | Exited], None],
         cluster: Cluster | None,
-        hide_gpus: bool,
+        config: Config,
         forked: bool,
     ) -> None:
         self._token = token
@@ -56,7 +69,7 @@ class Job:
         environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
         # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
         environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        if hide_gpus:
+        if config.trainer.get("accelerator") == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = "-1"
         environment.pop(PLAN_VARIABLE, None)
         if cluster and cluster.starts_ranks:
@@ -64,6 +77,7 @@ class Job:
         else:
             for name in (*RANK_VARIABLES, "TORCHELASTIC_USE_AGENT_STORE"):
                 environment.pop(name, None)
+            environment |= early_ranks.asking_for(_ranks_to_start(config), usable_cpus())
         self._process = (ForkedJob if forked else _new_process)(f"{RUNTIME}.job_entry", environment)
         self.pid = self._process.pid
         self._relays = [

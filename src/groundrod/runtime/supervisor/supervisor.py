@@ -77,9 +77,9 @@ class Supervisor:
         """Start the job, serve it until the run is over, and return the exit code."""
         with self._shutdown.signals.caught(), reaper.watching("RUN") as mark:
             os.environ.update(mark)  # for W&B's service too
-            on_cpu = self._config.trainer.get("accelerator") == "cpu"
             forked = self._trial is not None and self._trial.forked
-            job = Job(Server(self._inbox.put).token, self._inbox.put, self._cluster, on_cpu, forked)
+            token = Server(self._inbox.put).token
+            job = Job(token, self._inbox.put, self._cluster, self._config, forked)
             self._watchdog.hear(messages.Beat(self._rank, job.pid, began=0))
             try:
                 self._connect_to_wandb()

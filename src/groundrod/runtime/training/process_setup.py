@@ -11,6 +11,7 @@ from lightning.pytorch.strategies import FSDPStrategy
 
 from ..checkpointing.weights import misfit
 from ..compat.loaders import keep_errors_whole
+from ..compat.max_pooling import pool_across_planes
 from ..compat.modules import compile_training_step
 from ..compat.noise import quieten
 from ..compat.strategies import explain_misfits, make_weights_contiguous_in_setup
@@ -53,6 +54,8 @@ class RankSetup(Callback):
         if self._plan.worker_start_method == "forkserver":
             preloaded = [f"{RUNTIME}.loaders.forkserver", f"{RUNTIME}.training.run"]
             multiprocessing.set_forkserver_preload(preloaded)
+        if self._plan.accelerator == "cpu" and stage == "fit":
+            pool_across_planes()
         explain_misfits(trainer.strategy, misfit)
         peers.group()  # now, while all ranks are together
         if isinstance(trainer.strategy, FSDPStrategy) and trainer.world_size == 1:
