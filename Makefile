@@ -47,6 +47,7 @@ help:
 install: $(call needs,$(or $(EXTRA),dev))
 
 train plan check tune repeat: $(if $(findstring a3c_pong,$(value CONFIG)),$(call needs,atari))  # only: a3c
+train plan check tune repeat: $(if $(findstring a3c_continuous,$(value CONFIG)),$(call needs,mujoco))  # only: a3c
 train plan check repeat: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(SETTINGS) $(WORDS)
 

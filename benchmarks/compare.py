@@ -12,13 +12,15 @@ from pathlib import Path
 import numpy as np
 from many_runs import copies, lengthen
 from measuring import HERE, Figures, measure
+from paired import save_pauses, speeds
 from PIL import Image
-from publishing import RESULTS, publish
+from publishing import CONTINUOUS_TASKS, RESULTS, publish
 from searching import steps_to_match
 from turns import training_seconds
 
 Jobs = dict[str, Callable[[], Figures]]
 TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
+FIRST_STEP = "callbacks.t._target_=stopwatch.FirstStep"
 SHORT_PONG = ("a3c_pong", "data.total_steps=48000", "data.eval_every=24000")
 SHORT_PONG += ("trainer.limit_val_batches=0", "trainer.limit_test_batches=0", "run.monitor=null")
 
@@ -29,6 +31,14 @@ def ours(config: str, *settings: str, memory: bool = False) -> Callable[[], Figu
 
 def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], Figures]:
     return partial(measure, str(HERE / "baselines" / f"{name}.py"), *arguments, memory=memory)
+
+
+def unchanged(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {net: partial(speeds, scratch, net, root, "cpu", 2) for net in ("cnn", "mlp")}
+
+
+def saves(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {"save": partial(save_pauses, scratch)}
 
 
 def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -46,7 +56,7 @@ def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
                 del os.environ[name]
 
     return {
-        "mnist_hogwild": ours("mnist_hogwild", *data, "callbacks.t._target_=stopwatch.FirstStep"),
+        "mnist_hogwild": ours("mnist_hogwild", *data, FIRST_STEP),
         "import": partial(measure, "-c", "import lightning"),
         "lightning_ddp": baseline("stock_lightning", root),
         "classic_ddp": ours(*classic, "trainer.strategy=ddp"),
@@ -95,6 +105,12 @@ def _starter_config(scratch: Path) -> str:
     task = f"model: {{_target_: {starter}.Model}}\ndata: {{_target_: {starter}.Data}}\n"
     (config := scratch / "starter.yaml").write_text(task + "run: {monitor: val/loss}\n")
     return str(config)
+
+
+def launch(scratch: Path, root: str, repeat: int) -> Jobs:
+    task = _starter_config(scratch), "trainer.max_epochs=1", FIRST_STEP
+    jobs = {name: ours(*task, f"trainer.strategy={name}") for name in ("ddp", "ddp_spawn")}
+    return jobs | {"import_beside_launch": partial(measure, "-c", "import lightning")}
 
 
 def experiments(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -148,6 +164,16 @@ def cartpole(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
+def continuous(scratch: Path, root: str, repeat: int) -> Jobs:
+    def both(env_id: str) -> Figures:
+        run = ours("a3c_continuous", f"data.env_id={env_id}", f"run.seed={repeat}")()
+        seconds = run["train/seconds"]
+        theirs = baseline("sb3_a2c", "continuous", env_id, str(repeat), str(seconds))()
+        return theirs | {"seconds": seconds, "ours": run["eval/return"]}
+
+    return {env_id: partial(both, env_id) for env_id in CONTINUOUS_TASKS}
+
+
 def images(scratch: Path, root: str, repeat: int) -> Jobs:
     noise = np.random.default_rng(0)
     for number in range(0 if (scratch / "photos").exists() else 1000):
@@ -161,7 +187,9 @@ def images(scratch: Path, root: str, repeat: int) -> Jobs:
 def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
     cuda, four = "trainer.accelerator=cuda", "trainer.devices=4"
     classic = ("mnist_classic", f"data.root={root}", "data.source=full", cuda)
+    networks = ("cnn", "mlp", "resnet")
     return {
+        **{f"gpu_{net}": partial(speeds, scratch, net, root, "cuda", 1) for net in networks},
         "gpu_classic": ours(*classic, "trainer.strategy=single", "trainer.devices=1"),
         "gpu_lightning": baseline("stock_lightning", root, "0"),
         "gpu_lightning_8": baseline("stock_lightning", root, "8"),
@@ -176,6 +204,9 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
 GROUPS = {
     each.__name__: each
     for each in (
+        unchanged,
+        saves,
+        launch,
         mnist,
         memory,
         safeguards,
@@ -185,6 +216,7 @@ GROUPS = {
         search,
         pong,
         cartpole,
+        continuous,
         images,
         gpu,
     )

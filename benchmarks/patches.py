@@ -6,13 +6,14 @@ import multiprocessing
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
+from itertools import pairwise
 from multiprocessing.connection import Connection
 from statistics import median, quantiles
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from groundrod.runtime.compat.step_overhead import SPEED_PATCHES
 
@@ -47,10 +48,10 @@ def train(patches: Patches, turns: Connection) -> None:
     for apply in patches:
         apply()
     torch.manual_seed(0)
-    batch = torch.randn(64, 784), torch.randint(10, (64,))
+    rows = TensorDataset(torch.randn(20_000, 784), torch.randint(10, (20_000,)))
     off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-    trainer = Trainer(accelerator="cpu", max_epochs=1, enable_model_summary=False, **off)
-    trainer.fit(Perceptron(turns), repeat(batch))
+    trainer = Trainer(accelerator="cpu", max_epochs=-1, enable_model_summary=False, **off)
+    trainer.fit(Perceptron(turns), DataLoader(rows, 64, shuffle=True))
 
 
 def start(patches: Patches) -> Connection:

@@ -9,6 +9,7 @@ from measuring import HERE, RATE, Figures
 
 RESULTS = HERE / "results.json"
 PAGE = HERE.parent / "docs/template/benchmarks.md"
+CONTINUOUS_TASKS = ("Pendulum-v1", "HalfCheetah-v5", "Hopper-v5")
 Bars = dict[str, tuple[float, float]]  # how many times better we are, and should be
 
 
@@ -22,9 +23,25 @@ class Row(NamedTuple):
     paired: bool = False  # each of our figures was taken side by side with one of theirs
 
 
+def unchanged_rows() -> list[Row]:
+    stock = "stock Lightning DDP"
+    return [
+        _unchanged("CNN", "cnn:ours", stock, 1.5),
+        _unchanged("MLP", "mlp:ours", stock, 2),
+        _unchanged("CNN after `tune`", "cnn:tuned", stock, 2.2),
+        _unchanged("MLP after `tune`", "mlp:tuned", stock, 2.2),
+        Row("Pause for a 720 MB checkpoint, s", "save:ours", stock, "save:stock", 0.2, False),
+    ]
+
+
+def _unchanged(name: str, ours: str, against: str, target: float | None = None) -> Row:
+    stock = f"{ours.partition(':')[0]}:stock"
+    return Row(f"{name}, samples/s", ours, against, stock, target, paired=True)
+
+
 def cpu_rows() -> list[Row]:
-    hogwild = "Classic network, `hogwild`, samples/s", f"classic_hogwild:{RATE}"
-    stock = "stock Lightning DDP", "lightning_ddp:rate"
+    hogwild = "`mnist_classic`, `hogwild`, samples/s", f"classic_hogwild:{RATE}"
+    stock = "stock DDP with per-sample transforms", "lightning_ddp:rate"
     importing = "`import lightning`", "import:seconds"
     fixed = "the best of 0, 1 and 2 workers", " ".join(f"workers_{n}:{RATE}" for n in range(3))
     pong = "Pong, agent steps/s", f"pong:{RATE}"
@@ -33,21 +50,26 @@ def cpu_rows() -> list[Row]:
     check = "`check` of the starter task, s", "check:seconds"
     search = "`bayes` with `early_terminate`, steps to the same best", "search:bayes"
     beside_sweep = importing[0], "import_beside_sweep:seconds"
-    memory = "Classic network, `hogwild`, peak PSS, MB", "hogwild_memory:memory"
+    beside_launch = importing[0], "import_beside_launch:seconds"
+    memory = "`mnist_classic`, `hogwild`, peak PSS, MB", "hogwild_memory:memory"
     return [
-        Row(*hogwild, *stock, 3.5),
+        Row(*hogwild, *stock, 4),
         Row(*hogwild, "plain Hogwild", "plain_hogwild:rate", 3),
         Row(*hogwild, "two bare loops", "ceiling:rate", 0.8),
-        Row("Classic network, `ddp`, samples/s", f"classic_ddp:{RATE}", *stock, 2.5),
+        Row("`mnist_classic`, `ddp`, samples/s", f"classic_ddp:{RATE}", *stock, 2.5),
         _cost_of_safeguards("hogwild"),
         _cost_of_safeguards("ddp"),
         Row(*pong, "stepwise LSTM A3C", "stepwise_a3c:rate", 4),
         Row(*pong, "SB3's A2C", "sb3_pong:rate", 4),
         Row("`image_folder`, `auto` workers, samples/s", f"workers_auto:{RATE}", *fixed, 0.9),
-        Row(*whole, "plain Hogwild", "plain_hogwild:seconds", 0.75, False),
+        Row(*whole, "plain Hogwild", "plain_hogwild:seconds", 0.6, False),
         Row(*cartpole, "SB3's A2C, as it comes", "sb3_cartpole:training", 0.25, False),
         Row(*cartpole, "SB3's A2C, 8 environments", "sb3_cartpole_8:training", 0.25, False),
-        Row("Launch to first step, s", "mnist_hogwild:first_step", *importing, 1.6, False),
+        Row("To the first step, `hogwild`, s", "mnist_hogwild:first_step", *importing, 1.6, False),
+        Row("To the first step, `ddp`, s", "ddp:first_step", *beside_launch, 1.2, False),
+        Row(
+            "To the first step, `ddp_spawn`, s", "ddp_spawn:first_step", *beside_launch, 1.5, False
+        ),
         Row("`--help`, s", "help:seconds", *importing, 0.1, False),
         Row("`runs`, with ten runs, s", "runs:seconds", *importing, 0.1, False),
         Row(*check, importing[0], "import_beside_check:seconds", 3, False),
@@ -60,17 +82,20 @@ def cpu_rows() -> list[Row]:
 
 
 def _cost_of_safeguards(strategy: str) -> Row:
-    measure, job = f"Classic network with safeguards, `{strategy}`, s", f"checks_{strategy}"
+    measure, job = f"`mnist_classic` with safeguards, `{strategy}`, s", f"checks_{strategy}"
     return Row(measure, f"{job}:stop", "`run.checks=off`", f"{job}:off", 1.02, False, paired=True)
 
 
 def gpu_rows() -> list[Row]:
-    alone = "Classic network, one process, samples/s", f"gpu_classic:{RATE}"
-    hogwild = "Classic network, four `hogwild` workers, samples/s", f"gpu_hogwild:{RATE}"
+    alone = "`mnist_classic`, one process, samples/s", f"gpu_classic:{RATE}"
+    hogwild = "`mnist_classic`, four `hogwild` workers, samples/s", f"gpu_hogwild:{RATE}"
     pong = "Pong, four workers, agent steps/s", f"gpu_pong:{RATE}"
     return [
-        Row(*alone, "stock Lightning", "gpu_lightning:rate"),
-        Row(*alone, "stock Lightning, 8 loader workers", "gpu_lightning_8:rate"),
+        _unchanged("Unchanged CNN", "gpu_cnn:ours", "stock Lightning", 1.3),
+        _unchanged("Unchanged MLP", "gpu_mlp:ours", "stock Lightning", 1.3),
+        _unchanged("Unchanged ResNet-18", "gpu_resnet:ours", "stock Lightning", 1),
+        Row(*alone, "stock Lightning with per-sample transforms", "gpu_lightning:rate"),
+        Row(*alone, "the same, with 8 loader workers", "gpu_lightning_8:rate"),
         Row(*hogwild, "plain Hogwild, by CUDA IPC", "gpu_plain_hogwild:rate"),
         Row(*pong, "stepwise LSTM A3C, on the CPUs", "gpu_stepwise_a3c:rate"),
         Row(*pong, "ours, on the CPUs", f"gpu_pong_on_cpu:{RATE}"),
@@ -79,18 +104,32 @@ def gpu_rows() -> list[Row]:
 
 def publish(results: dict[str, list[Figures]]) -> None:
     page, bars = PAGE.read_text("utf-8"), {}
-    for title, rows in (("On two cores", cpu_rows()), ("On a GPU", gpu_rows())):
+    tables = {"Unchanged code": unchanged_rows(), "On two cores": cpu_rows()}
+    for title, rows in (tables | {"On a GPU": gpu_rows()}).items():
         lines, gains = _compare(rows, results)
         if not lines:
             continue
-        columns = [title, "Ours", "Baseline", "Its figure", "Ratio", "Target"][: len(lines[0])]
-        lines[:0] = [columns, ["---"] * len(columns)]
-        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-        print(table)
-        page = re.sub(rf"\| {title} .*\n(\|.*\n)*", table, page)
+        columns = [title, "Ours", "Baseline", "Its figure", "Ratio", "Target"]
+        page = _with_table(page, columns, lines)
         bars |= gains
+    figures = ("seconds", "untrained", "ours", "sb3")
+    returns = [
+        [task, *(_shown([run[name] for run in results[task]]) for name in figures)]
+        for task in CONTINUOUS_TASKS
+        if task in results
+    ]
+    columns = ["Continuous task", "Training time, s", "Untrained", "`a3c_continuous`", "SB3's A2C"]
+    page = _with_table(page, columns, returns)
     PAGE.write_text(page, "utf-8")
     _chart(bars)
+
+
+def _with_table(page: str, columns: list[str], lines: list[list[str]]) -> str:
+    """Replace the table whose first column has the same heading."""
+    lines = [columns, ["---"] * len(columns), *lines]
+    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    print(table)
+    return re.sub(rf"\| {columns[0]} .*\n(\|.*\n)*", table, page)
 
 
 def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[list[str]], Bars]:
@@ -114,18 +153,19 @@ def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[l
             lines[-1].append(f"{sign} {row.target:g}" + ", **missed**" * (gain < needed))
             label = f"{row.measure.rpartition(',')[0]}\nagainst {row.against}"
             bars[label.replace("`", "")] = gain, needed
-        elif any(it.target for it in rows):
+        else:
             lines[-1].append("none")
     return lines, bars
 
 
 def _shown(numbers: list[float]) -> str:
     three = (median(numbers), min(numbers), max(numbers))
-    return "{} ({} to {})".format(*(f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in three))
+    texts = [f"{n:,.0f}" if abs(n) >= 100 else f"{n:.3g}" for n in three]
+    return texts[0] if len(numbers) == 1 else "{} ({} to {})".format(*texts)
 
 
 def _chart(bars: Bars) -> None:
-    figure = Figure(figsize=(8, 7.5), layout="constrained")
+    figure = Figure(figsize=(8, 9.5), layout="constrained")
     axes = figure.subplots()
     gains, targets = zip(*bars.values(), strict=True)
     labels = [f"{label}: {gain:.2g}x" for label, gain in zip(bars, gains, strict=True)]

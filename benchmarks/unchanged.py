@@ -1,14 +1,13 @@
 """Plain Lightning code that knows nothing of this project. As a script it is stock Lightning, with
 no logger, bar or checkpoint: `NETWORK DATA_ROOT EPOCHS ACCELERATOR DEVICES`."""
 
-import json
 import sys
-import time
 from typing import Any
 
 import torch
 from baselines import classic
 from lightning.pytorch import LightningModule, Trainer
+from stopwatch import Gate
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets, models
@@ -28,7 +27,7 @@ class Model(LightningModule):
     def __init__(self, network: str, root: str) -> None:
         super().__init__()
         self.net = {"cnn": classic.network, "mlp": _perceptron, "resnet": _resnet}[network]()
-        self.root, self.starts = root, []
+        self.root = root
 
     def train_dataloader(self) -> DataLoader[Any]:
         digits = datasets.MNIST(self.root)
@@ -43,13 +42,6 @@ class Model(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters())
 
-    def on_train_epoch_start(self) -> None:
-        self.starts.append(time.perf_counter())
-
-    def on_train_end(self) -> None:
-        seconds = (time.perf_counter() - self.starts[1]) / (len(self.starts) - 1)
-        self.print(json.dumps({"rate": 60_000 / seconds}))
-
 
 if __name__ == "__main__":
     network, root, epochs, accelerator, devices = sys.argv[1:6]
@@ -58,6 +50,9 @@ if __name__ == "__main__":
         strategy="ddp" if int(devices) > 1 else "auto",
         devices=int(devices),
         max_epochs=int(epochs),
-        **{"logger": False, "enable_checkpointing": False, "enable_progress_bar": False},
+        callbacks=[Gate()],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
     )
     trainer.fit(Model(network, root))

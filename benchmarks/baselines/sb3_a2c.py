@@ -1,4 +1,4 @@
-"""Stable-Baselines3's A2C: `pong`, or `cartpole SEED ENVIRONMENTS`."""
+"""Stable-Baselines3's A2C: `pong`, `cartpole SEED ENVIRONMENTS` or `continuous ID SEED SECONDS`."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import gymnasium as gym
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 
 def timed(agent: A2C, steps: int) -> float:
@@ -44,5 +44,19 @@ def cartpole(seed: str, count: str) -> dict[str, float]:
     return {"training": seconds, "return": float(evaluate_policy(agent, judge, 100)[0])}
 
 
+def continuous(env_id: str, seed: str, seconds: str) -> dict[str, float]:
+    """With eight environments, and with observations and rewards rescaled, as ours are."""
+    envs = VecNormalize(make_vec_env(env_id, 8, int(seed)))
+    agent, spent = A2C("MlpPolicy", envs, seed=int(seed), device="cpu"), 0.0
+    judge = VecNormalize(make_vec_env(env_id, 20, 1000), training=False, norm_reward=False)
+    judge.obs_rms = envs.obs_rms
+    untrained = float(evaluate_policy(agent, judge, 20)[0])
+    while spent < float(seconds):
+        spent += timed(agent, 2000)
+    trained = float(evaluate_policy(agent, judge, 20)[0])
+    return {"untrained": untrained, "sb3": trained, "sb3_steps": agent.num_timesteps}
+
+
 if __name__ == "__main__":
-    print(json.dumps({"pong": pong, "cartpole": cartpole}[sys.argv[1]](*sys.argv[2:])))
+    tasks = {"pong": pong, "cartpole": cartpole, "continuous": continuous}
+    print(json.dumps(tasks[sys.argv[1]](*sys.argv[2:])))

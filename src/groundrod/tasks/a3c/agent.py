@@ -38,12 +38,16 @@ class A3C(LightningModule):
         clip_rewards: bool = False,
         greedy: bool = True,
         target_return: float | None = None,
+        critic_lr: NonNegativeFloat | None = None,
+        relu_critic: bool = False,
+        betas: tuple[Fraction, Fraction] = (0.9, 0.999),
+        centre_advantages: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
         self.settings: Any = self.hparams
         with closing(Envs(env_id, 1, env_options or {})) as probe:  # only to read its spaces
-            self.network = ActorCritic(probe, hidden, lstm)
+            self.network = ActorCritic(probe, hidden, lstm, relu_critic)
         self.return_scale = Moments(horizon=2000)
         self.advantage_scale = Moments(horizon=100)
         self.env_steps = 0  # of all processes, up to the last evaluation
@@ -74,6 +78,8 @@ class A3C(LightningModule):
             rollout, rewards, values.detach(), settings.gamma, settings.gae_lambda
         )
         returns = values.detach() + advantage
+        if settings.centre_advantages:  # or a critic that lags makes every action look good, or bad
+            advantage = advantage - advantage.mean()
         self.advantage_scale.update(advantage)
 
         weights = self.advantage_scale.rescale(advantage)
@@ -100,9 +106,15 @@ class A3C(LightningModule):
         return self.return_scale.rescale(rewards)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        if self.settings.optimizer == "rmsprop":
-            return torch.optim.RMSprop(self.parameters(), self.settings.lr, eps=1e-5)
-        return torch.optim.Adam(self.parameters(), self.settings.lr, eps=1e-5)
+        settings, groups = self.settings, [{"params": list(self.parameters())}]
+        if settings.critic_lr is not None:
+            critic = self.network.critic_parameters()
+            rest = [weight for weight in self.parameters() if weight not in set(critic)]
+            groups = [{"params": rest}, {"params": critic, "lr": settings.critic_lr}]
+        if settings.optimizer == "rmsprop":
+            return torch.optim.RMSprop(groups, settings.lr, eps=1e-5)
+        first, second = map(float, settings.betas)
+        return torch.optim.Adam(groups, settings.lr, (first, second), eps=1e-5)
 
     def validation_step(self, batch: list[Tensor]) -> None:
         self._play(batch[0], self.data.eval_max_steps)

@@ -112,12 +112,21 @@ def find(env_id: str) -> EnvSpec:
             f"data.env_id=ALE/{old[1]}-v5 data.env_options.repeat_action_probability=0",
         )
     with suppress(gym.error.Error):
-        return gym.spec(name)
+        return _installed(gym.spec(name))
     nearest = get_close_matches(name, gym.registry, n=3) or ["CartPole-v1", "Pendulum-v1"]
     raise Refusal(
         f"data.env_id: Gymnasium has no {name}.",
         f"{', '.join(nearest)}, or my_module:MyEnv-v0 for one that my_module registers",
     )
+
+
+def _installed(spec: EnvSpec) -> EnvSpec:
+    if "gymnasium.envs.mujoco" in str(spec.entry_point) and not find_spec("mujoco"):
+        raise Refusal(
+            f"{spec.id} needs MuJoCo, which is not installed by default.",
+            'make install EXTRA=mujoco, or pip install ".[mujoco]"',
+        )
+    return spec
 
 
 def _is_image(space: gym.Space[Any]) -> bool:

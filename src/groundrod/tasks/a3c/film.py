@@ -4,10 +4,7 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-import gymnasium as gym
 from PIL import Image
-
-from groundrod.runtime import Refusal
 
 from .data import Environments
 from .envs import Array
@@ -43,6 +40,6 @@ def record(network: ActorCritic, data: Environments, greedy: bool, path: Path) -
             with closing(data.make([0], render=True)) as twin:
                 play(network, envs, greedy, watch=watch)
         frames[0].save(path, save_all=True, append_images=frames[1:], duration=40, loop=0)
-    except (gym.error.Error, Refusal, ImportError, OSError, RuntimeError) as error:
+    except Exception as error:  # each renderer has errors of its own, as where there is no screen
         return str(error)
     return None

@@ -35,7 +35,7 @@ class Moments(nn.Module):
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, envs: Envs, hidden: int, lstm: bool) -> None:
+    def __init__(self, envs: Envs, hidden: int, lstm: bool, relu_critic: bool = False) -> None:
         super().__init__()
         shape = envs.observation_shape
         self.is_image = envs.is_image
@@ -50,7 +50,8 @@ class ActorCritic(nn.Module):
         elif discrete or lstm:
             self.torso = _perceptron(math.prod(shape), hidden)
         else:  # as in the paper, the critic of continuous actions has layers of its own
-            self.torso = _SideBySide(_perceptron(math.prod(shape), hidden) for _ in range(2))
+            kinds = nn.Tanh, nn.ReLU if relu_critic else nn.Tanh
+            self.torso = _SideBySide(_perceptron(math.prod(shape), hidden, it) for it in kinds)
         self.lstm = nn.LSTMCell(hidden, hidden) if lstm else None
         outputs = int(getattr(envs.actions, "n", math.prod(envs.actions.shape or ())))
         self.actor = nn.Linear(hidden, outputs)
@@ -62,6 +63,11 @@ class ActorCritic(nn.Module):
                 nn.init.orthogonal_(layer.weight, gain)
                 nn.init.zeros_(layer.bias)
         self.to(memory_format=torch.channels_last)
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        """Those that the policy doesn't use."""
+        own = self.torso[1].parameters() if isinstance(self.torso, _SideBySide) else ()
+        return [*own, *self.critic.parameters()]
 
     def blank_memory(self, count: int) -> Tensor:
         """The LSTM's hidden and cell state side by side; without an LSTM, empty."""
@@ -120,8 +126,8 @@ class _SideBySide(nn.ModuleList):
         return torch.cat([part(inputs) for part in self], dim=-1)
 
 
-def _perceptron(inputs: int, hidden: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh())
+def _perceptron(inputs: int, hidden: int, kind: type[nn.Module] = nn.Tanh) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), kind(), nn.Linear(hidden, hidden), kind())
 
 
 def _convolutions(example: Tensor, hidden: int) -> nn.Sequential:
