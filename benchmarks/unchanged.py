@@ -29,6 +29,9 @@ class Model(LightningModule):
         self.net = {"cnn": classic.network, "mlp": _perceptron, "resnet": _resnet}[network]()
         self.root = root
 
+    def prepare_data(self) -> None:
+        datasets.MNIST(self.root, download=True)
+
     def train_dataloader(self) -> DataLoader[Any]:
         digits = datasets.MNIST(self.root)
         images = (digits.data[:, None] / 255 - 0.1307) / 0.3081

@@ -70,6 +70,16 @@ def test_second_snapshot_shares_only_what_is_unchanged():
     assert (first.checkpoint["changed"].sum(), second["changed"].sum()) == (0, 3)
 
 
+def test_memory_of_a_written_snapshot_is_used_again():
+    given = {"weight": torch.zeros(LARGE), "growing": torch.zeros(3)}
+    first = Snapshot(given)
+    first.spent = True
+    later = {"weight": torch.ones(LARGE), "growing": torch.ones(4), "new": torch.ones(2)}
+    second = Snapshot(later, first).checkpoint
+    assert second["weight"].data_ptr() == first.checkpoint["weight"].data_ptr()
+    torch.testing.assert_close(second, later)
+
+
 def test_file_has_the_weights_of_its_step_and_the_next_save_waits(disk):
     weight = torch.zeros(LARGE)
     save(1, weight=weight)

@@ -24,6 +24,7 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "checkpoints")
         self._queue: list[Future[None]] = []
         self._snapshots: list[Snapshot] = []  # that are not written yet
+        self._latest: Snapshot | None = None
         self._step: object = None
 
     def save(self, checkpoint: dict[str, Any], path: Path, write: Write) -> None:
@@ -31,9 +32,9 @@ class Writer:
         if step != self._step or len(self._snapshots) >= _MOST_FILES:
             self.finish()
         self._step = step
-        snapshot = Snapshot(checkpoint, next(iter(self._snapshots[-1:]), None))
+        snapshot = self._latest = Snapshot(checkpoint, self._latest)
         if not snapshot.copied:
-            self.finish()
+            self.release()
             write(checkpoint)
             return
         partial_of(path).touch()  # by which every rank can tell that the file is on its way
@@ -42,7 +43,7 @@ class Writer:
 
     def _write_oldest(self, write: Write) -> None:
         write(self._snapshots[0].checkpoint)
-        del self._snapshots[0]
+        self._snapshots.pop(0).spent = True
 
     def then(self, action: Callable[[], None]) -> None:
         """Call `action` once all that was saved so far is on the disk."""
@@ -77,6 +78,11 @@ class Writer:
     def finish(self) -> None:
         self.wait()
         self.check()
+
+    def release(self) -> None:
+        """Finish, and give up the memory that is kept for the next snapshot."""
+        self._latest = None
+        self.finish()
 
 
 def writer() -> Writer:

@@ -102,7 +102,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         self._save(epoch_over=True)
 
     def before_train_end(self) -> None:
-        writer().finish()
+        writer().release()
         self._anywhere(False)  # no rank goes on before the files are there
 
     def _anywhere(self, *flags: bool) -> list[bool]:

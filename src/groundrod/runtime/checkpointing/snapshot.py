@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,21 @@ class Snapshot:
     """The checkpoint as it is now. `copied` is false if it is small, or if no copy can be made."""
 
     def __init__(self, checkpoint: dict[str, Any], earlier: "Snapshot | None" = None) -> None:
-        """Share with `earlier` the memory of those tensors that have not changed since."""
-        self.checkpoint, self.copied = checkpoint, False
+        """Take over the memory of `earlier` if it is spent, since fresh memory is slow to fill.
+
+        Otherwise share with it the memory of those tensors that have not changed since.
+        """
+        self.checkpoint, self.copied, self.spent = checkpoint, False, False
         self._blocks: list[Tensor] = []
         groups = _by_storage(checkpoint)
         size = sum(tensors[0].untyped_storage().nbytes() for tensors in groups)
-        if not _WORTH_COPYING <= size <= psutil.virtual_memory().available // 2:
+        known, spent = (earlier._blocks, earlier.spent) if earlier else ([], False)
+        free = psutil.virtual_memory().available + spent * sum(map(len, known))
+        if not _WORTH_COPYING <= size <= free // 2:
             return
-        known = iter(earlier._blocks if earlier else ())
         twins: dict[int, Tensor] = {}
-        for tensors in groups:
-            block = _block(tensors[0], next(known, None))
+        for tensors, old in zip(groups, chain(known, repeat(None)), strict=False):
+            block = _block(tensors[0], old, spent)
             self._blocks.append(block)
             twins |= {id(tensor): _view(block, tensor) for tensor in tensors}
         with suppress(Exception):  # the user's objects can refuse a copy in any way
@@ -55,10 +60,12 @@ def _is_ordinary(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and tensor.numel() > 0 and not odd
 
 
-def _block(tensor: Tensor, known: Tensor | None) -> Tensor:
-    """Return the bytes of the tensor's storage: a copy, or `known` if it has the same."""
+def _block(tensor: Tensor, known: Tensor | None, overwrite: bool) -> Tensor:
+    """Return a copy of the bytes of the tensor's storage, in `known` where that can be."""
     source = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
     if known is not None and len(known) == len(source):
+        if overwrite:
+            return known.copy_(source)
         word = torch.uint8 if len(source) % 8 else torch.int64
         if torch.equal(known.view(word), source.view(word).cpu()):
             return known

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-# Student's t at 97.5%, by the number of pairs. It is strict because each pair is another look.
-_T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36}
+# Student's t at 99%, by the number of pairs. It is strict because each pair is another look.
+_T = {3: 6.96, 4: 4.54, 5: 3.75, 6: 3.36, 7: 3.14, 8: 3.00}
 _LEAST_GAIN, _PLAINLY_SLOWER = 1.03, 0.85
 _ROUNDING, _ROUNDING_IN_16_BITS = 2e-3, 3e-2
 
