@@ -1,5 +1,6 @@
 """Run a function in a fork of this process. As a pytest plugin, this does so for some tests."""
 
+import gc
 import inspect
 import os
 import sys
@@ -17,6 +18,7 @@ def fork(function, out, err):
         return pid
     code = 70
     try:
+        gc.freeze()  # or a collection would copy all of pytest's memory, page by page
         os.setpgid(0, 0)
         torch.set_num_threads(1)  # remakes torch's pool now, or autograd's threads race to do so
         for name, source, number in (("stdout", out, 1), ("stderr", err, 2)):

@@ -87,6 +87,7 @@ def test_memory_is_wiped_at_an_episodes_end_and_carried_between_rollouts():
     [
         ({}, {"optimizer": "rmsprop"}),
         ({"continuous": True}, {}),
+        ({"continuous": True}, {"critic_lr": 6e-3, "relu_critic": True, "centre_advantages": True}),
         ({"image": True}, {}),
         ({"delay": 2}, {"lstm": True, "lr": 0.01}),
     ],
@@ -115,6 +116,22 @@ def test_learns_a_tiny_environment(options, settings):
 def test_what_cannot_run_is_refused_with_what_would(env_id, options, expected):
     with pytest.raises(Refusal, match=expected):
         A3C(env_id, options)
+
+
+def test_critic_has_its_own_rate_and_the_policy_none_of_its_weights():
+    model = A3C("Cue-v0", {"continuous": True}, lr=0.1, critic_lr=0.3, betas=(0, 0.9))
+    actor, critic = model.configure_optimizers().param_groups
+    assert (actor["lr"], critic["lr"], critic["betas"]) == (0.1, 0.3, (0, 0.9))
+    features, _ = model.network(torch.ones(1, 1, 1), model.network.blank_memory(1))
+    model.network.policy(features).log_prob(torch.ones(1)).sum().backward()
+    assert all(weight.grad.any() for weight in actor["params"])
+    assert not any(weight.grad is not None and weight.grad.any() for weight in critic["params"])
+
+
+def test_missing_mujoco_is_refused_with_the_way_to_install_it(monkeypatch):
+    monkeypatch.setattr(f"{Envs.__module__}.find_spec", lambda name: None)
+    with pytest.raises(Refusal, match="EXTRA=mujoco"):
+        A3C("Hopper-v5")
 
 
 def test_atari_scores_are_not_clipped():

@@ -24,17 +24,17 @@ class Snapshot:
         Otherwise share with it the memory of those tensors that have not changed since.
         """
         self.checkpoint, self.copied, self.spent = checkpoint, False, False
-        self._blocks: list[Tensor] = []
+        self.blocks: list[Tensor] = []
         groups = _by_storage(checkpoint)
         size = sum(tensors[0].untyped_storage().nbytes() for tensors in groups)
-        known, spent = (earlier._blocks, earlier.spent) if earlier else ([], False)
+        known, spent = (earlier.blocks, earlier.spent) if earlier else ([], False)
         free = psutil.virtual_memory().available + spent * sum(map(len, known))
         if not _WORTH_COPYING <= size <= free // 2:
             return
         twins: dict[int, Tensor] = {}
         for tensors, old in zip(groups, chain(known, repeat(None)), strict=False):
             block = _block(tensors[0], old, spent)
-            self._blocks.append(block)
+            self.blocks.append(block)
             twins |= {id(tensor): _view(block, tensor) for tensor in tensors}
         with suppress(Exception):  # the user's objects can refuse a copy in any way
             self.checkpoint, self.copied = copy.deepcopy(checkpoint, twins), True

@@ -11,10 +11,8 @@ _SHORT_STEP = 0.02  # seconds, of which Lightning's loop and the optimizer take 
 def diagnosis(measurement: Measurement) -> str:
     # Workers load beside the step, so any long wait for them means that they can't keep up.
     on_data = measurement.fetching > (0.25 if measurement.traits.workers else 0.5)
-    return (
-        f"A step takes {1000 * measurement.seconds:.3g} ms, {measurement.fetching:.0%} of it to "
-        f"get the batch: the task waits on {'data' if on_data else 'compute'}."
-    )
+    cause = "data" if on_data else "compute"
+    return f"Getting the batch is {measurement.fetching:.0%} of a step: the task waits on {cause}."
 
 
 def suggestions(config: Config, plan: Plan, facts: Facts, measurement: Measurement) -> list[str]:

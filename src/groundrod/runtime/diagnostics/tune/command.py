@@ -23,7 +23,7 @@ def tune(
     plan = trials.plan
     _say(f"Timing short trials: {plan.strategy}, {plan.devices} process(es), {plan.accelerator}.")
     search = Search(trials, config, _say)
-    _say(diagnosis(search.first))
+    _say(f"A step takes {1000 * search.first.seconds:.3g} ms. {diagnosis(search.first)}")
     cpus = facts.cpus if config.run.cpus == "auto" else min(config.run.cpus, facts.cpus)
     gain = search.run(max(1, cpus // plan.devices))
     if gain and gain.is_real:
