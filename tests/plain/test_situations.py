@@ -11,10 +11,7 @@ from warm import linux, run_command, summary
 
 pytestmark = linux
 # `make situations` runs them all under ddp and ddp_spawn, which take far longer to start.
-STARTED_ANEW = {
-    "ddp": ("SubsetSampler", "ThawByCallback", "StateInPrepareData"),
-    "ddp_spawn": ("Augmentation", "Plateau", "EditsOnRankZero"),
-}
+STARTED_ANEW = {"ddp": ("SubsetSampler", "StateInPrepareData"), "ddp_spawn": ("Augmentation",)}
 SLOW = ("GathersOnRankZero", "SlowRank")
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 # Student's t at 99%, by the number of pairs. It is strict because each pair is another look.
-_T = {3: 6.96, 4: 4.54, 5: 3.75, 6: 3.36, 7: 3.14, 8: 3.00}
-_LEAST_GAIN, _PLAINLY_SLOWER = 1.03, 0.85
+_T = dict(enumerate((6.96, 4.54, 3.75, 3.36, 3.14, 3.0, 2.9, 2.82, 2.76, 2.72, 2.68, 2.65), 3))
+_LEAST_GAIN, _PLAINLY_SLOWER = 1.03, 0.7
 _ROUNDING, _ROUNDING_IN_16_BITS = 2e-3, 3e-2
 
 
@@ -27,11 +27,14 @@ def race(old: Callable[[], float], new: Callable[[], float]) -> Gain:
         logs.append(math.log(seconds[old] / seconds[new]))
         pairs, mean = len(logs), fmean(logs)
         gain = math.exp(mean)
-        if gain < (_PLAINLY_SLOWER if pairs == 1 else 1 if pairs == 2 else _LEAST_GAIN):
+        if gain < _PLAINLY_SLOWER:
             return Gain(gain, False)
-        if pairs in _T and mean > _T[pairs] * stdev(logs) / math.sqrt(pairs):
+        if pairs not in _T:
+            continue
+        error = stdev(logs) / math.sqrt(pairs)
+        if gain >= _LEAST_GAIN and mean > _T[pairs] * error:
             return Gain(gain, True)
-        if pairs == max(_T):
+        if pairs == max(_T) or math.exp(mean + error / 2) < _LEAST_GAIN:
             return Gain(gain, False)
 
 
