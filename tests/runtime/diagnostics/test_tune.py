@@ -21,11 +21,11 @@ import tunable
 from warm import command, linux
 
 
-@pytest.mark.parametrize(("gain", "least", "most"), [(1, 0, 10), (1.3, 190, 200), (0.7, 0, 0)])
+@pytest.mark.parametrize(("gain", "least", "most"), [(1, 0, 50), (1.3, 950, 1000), (0.7, 0, 0)])
 def test_gain_is_reported_only_beyond_the_noise(gain, least, most):
     noise = random.Random(0).lognormvariate
     races = [
-        judging.race(lambda: noise(0, 0.05), lambda: noise(0, 0.05) / gain) for _ in range(200)
+        judging.race(lambda: noise(0, 0.05), lambda: noise(0, 0.05) / gain) for _ in range(1000)
     ]
     assert least <= sum(race.is_real for race in races) <= most
 
