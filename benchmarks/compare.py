@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ from PIL import Image
 from publishing import CONTINUOUS_TASKS, RESULTS, publish
 from searching import steps_to_match
 from turns import training_seconds
+
+from groundrod.runtime.storage.metrics_file import MetricsFile
 
 Jobs = dict[str, Callable[[], Figures]]
 TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
@@ -156,6 +159,20 @@ def pong(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
+def pong_learning(scratch: Path, root: str, repeat: int) -> Jobs:
+    def learn() -> Figures:
+        folder = scratch / f"pong{repeat}"
+        limit = "trainer.max_time=00:00:15:00"
+        seconds = ours("a3c_pong", limit, f"run.seed={repeat}", f"run.dir={folder}")()["seconds"]
+        rows = [row for row in MetricsFile(folder / "metrics.csv").read() if "eval/return" in row]
+        *evaluations, test = rows
+        good = [row["train/seconds"] / 60 for row in evaluations if row["eval/return"] >= 18]
+        whole = {"minutes": seconds / 60, "steps": evaluations[-1]["env_steps"]}
+        return whole | {"to_18": min(good, default=math.inf), "test": test["eval/return"]}
+
+    return {"pong_learning": learn}
+
+
 def cartpole(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "cartpole": ours("a3c_cartpole", f"run.seed={repeat}"),
@@ -215,6 +232,7 @@ GROUPS = {
         experiments,
         search,
         pong,
+        pong_learning,
         cartpole,
         continuous,
         images,

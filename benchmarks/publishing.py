@@ -1,9 +1,9 @@
 """Turn measurements into the tables and the chart in docs/template/benchmarks.md."""
 
-import re
 from statistics import median
 from typing import NamedTuple
 
+from doc_tables import replace_table
 from matplotlib.figure import Figure
 from measuring import HERE, RATE, Figures
 
@@ -34,7 +34,7 @@ def unchanged_rows() -> list[Row]:
     ]
 
 
-def _unchanged(name: str, ours: str, against: str, target: float | None = None) -> Row:
+def _unchanged(name: str, ours: str, against: str, target: float) -> Row:
     stock = f"{ours.partition(':')[0]}:stock"
     return Row(f"{name}, samples/s", ours, against, stock, target, paired=True)
 
@@ -103,14 +103,14 @@ def gpu_rows() -> list[Row]:
 
 
 def publish(results: dict[str, list[Figures]]) -> None:
-    page, bars = PAGE.read_text("utf-8"), {}
+    bars: Bars = {}
     tables = {"Unchanged code": unchanged_rows(), "On two cores": cpu_rows()}
     for title, rows in (tables | {"On a GPU": gpu_rows()}).items():
         lines, gains = _compare(rows, results)
         if not lines:
             continue
         columns = [title, "Ours", "Baseline", "Its figure", "Ratio", "Target"]
-        page = _with_table(page, columns, lines)
+        print(replace_table(PAGE, columns, lines))
         bars |= gains
     figures = ("seconds", "untrained", "ours", "sb3")
     returns = [
@@ -119,17 +119,8 @@ def publish(results: dict[str, list[Figures]]) -> None:
         if task in results
     ]
     columns = ["Continuous task", "Training time, s", "Untrained", "`a3c_continuous`", "SB3's A2C"]
-    page = _with_table(page, columns, returns)
-    PAGE.write_text(page, "utf-8")
+    print(replace_table(PAGE, columns, returns))
     _chart(bars)
-
-
-def _with_table(page: str, columns: list[str], lines: list[list[str]]) -> str:
-    """Replace the table whose first column has the same heading."""
-    lines = [columns, ["---"] * len(columns), *lines]
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    print(table)
-    return re.sub(rf"\| {columns[0]} .*\n(\|.*\n)*", table, page)
 
 
 def _compare(rows: list[Row], results: dict[str, list[Figures]]) -> tuple[list[list[str]], Bars]:

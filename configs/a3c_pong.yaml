@@ -3,9 +3,16 @@ model:
   env_id: ${data.env_id}
   env_options: ${data.env_options}
   hidden: 256
-  lr: 7e-4
-  value_weight: 2
-  entropy_weight: 0.02
+  image_channels: [8, 24]
+  image_rows: [7, 39] # the court without the score; null for another game
+  image_norm: true
+  lr: 1e-3
+  lr_halved_at: 700_000
+  betas: [0.5, 0.99]
+  gamma: 0.98
+  value_weight: 4
+  entropy_weight: 0.01
+  centre_advantages: true
   clip_rewards: true
   target_return: 20
 
@@ -15,12 +22,21 @@ data:
   env_options:
     repeat_action_probability: 0 # no sticky actions, as in the paper
     img_width: 40 # a quarter of the screen's, which is far quicker to scale to than 42
-  rollout_steps: 5
+    stack_num: 3
+    maxpool: false # nothing flickers in Pong
+  num_envs: 24
+  rollout_steps: 6
   total_steps: 10_000_000
-  eval_every: 200_000
+  eval_every: 100_000
   eval_episodes: 6
   eval_max_steps: 2500 # a won game is shorter, but a greedy rally can go on for ever
   test_episodes: 20
+
+callbacks:
+  average: # evaluations play the average of the last 30,000 steps' weights, which is far steadier
+    _target_: lightning.pytorch.callbacks.EMAWeightAveraging
+    decay: 0.95
+    update_every_n_steps: 5
 
 trainer:
   strategy: hogwild

@@ -2,14 +2,17 @@
 
 import argparse
 import os
-import re
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
-sys.path.extend(str(Path(__file__).resolve().parents[1] / name) for name in ("", "runtime"))
+sys.path.extend(
+    str(Path(__file__).resolve().parents[1] / it) for it in ("", "runtime", "../benchmarks")
+)
+
+from doc_tables import replace_table
 
 import corpus
 from corpus import DESCRIPTIONS, LOOK_ALIKES, MISTAKES
@@ -32,12 +35,6 @@ def row(target):
     verdict = verdict if right else "**missed**" if target in MISTAKES else "**wrongly flagged**"
     print(target, verdict, "" if right and "skipped" not in verdict else result, flush=True)
     return [f"`{target.partition('.')[2]}`", (DESCRIPTIONS | LOOK_ALIKES)[target], verdict]
-
-
-def replace_table(path, head, rows):
-    table = "".join(f"| {' | '.join(it)} |\n" for it in [head, ["---"] * len(head), *rows])
-    text = re.sub(rf"\| {head[0]} .*\n(\|.*\n)*", lambda _: table, path.read_text("utf-8"))
-    path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks"))
+
+from doc_tables import replace_table
+
 import situations
 from situations import SITUATIONS, Outcome, needs_one_process
 
@@ -95,10 +99,6 @@ def row(situation):
     return cells
 
 
-def table(head, rows):
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in [head, ["---"] * len(head), *rows])
-
-
 def totals(rows):
     kinds = {
         "Right": rf"{RIGHT}\b",
@@ -111,11 +111,6 @@ def totals(rows):
         for column in (1, 2)
     ]
     return [[kind, *(str(count[kind]) for count in counts)] for kind in kinds]
-
-
-def replace_table(path, head, rows):
-    text = re.sub(rf"\| {head[0]} .*\n(\|.*\n)*", table(head, rows), path.read_text("utf-8"))
-    path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

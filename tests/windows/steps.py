@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -80,6 +81,25 @@ def resume():
     assert "finished" in call("my_project", "runs")
 
 
+def background():
+    """These checkpoints are large enough to be written while training goes on."""
+    large = ["mnist", "data.source=sample", "model.width=96", "trainer.max_epochs=2"]
+    short = ["trainer.limit_train_batches=4", "trainer.limit_val_batches=1"]
+    train("large", *large, *short, "trainer.limit_test_batches=1")
+    files = sorted(Path("runs/large/checkpoints").iterdir())
+    assert [it.name for it in files] == ["best.ckpt", "last.ckpt"]
+    assert all(it.stat().st_size > 2**24 for it in files)
+    assert "resumed from last.ckpt" in call("my_project", "resume", "trainer.max_epochs=3")
+
+
+def tune():
+    """Of one setting, because each trial starts a new interpreter. The others are given."""
+    given = ["run.compile=false", "run.threads=1", "run.channels_last=false", "run.workers=0"]
+    task = ["mnist_classic", "data.source=sample", "trainer.strategy=single", "trainer.devices=1"]
+    assert re.search(r"fused_optimizer=\w+ +\d\.\d\dx", call("my_project", "tune", *task, *given))
+    assert train("tuned", "mnist_classic_tuned", "trainer.max_epochs=3")["test/acc"] > 0.5
+
+
 def interrupt():
     """Of `run()`, as a notebook's kernel does it."""
     import my_project
@@ -147,8 +167,8 @@ if __name__ == "__main__":
     os.environ.update(PYTHONPATH=str(Path("src").absolute()), PYTHONIOENCODING="utf-8")
     sys.path.insert(0, os.environ["PYTHONPATH"])
     failed = False
-    runs = (ddp, ddp_spawn, hogwild, a3c, evolve, resume, interrupt)
-    for step in (*runs, sweep, repeat, refusal, doctor, update):
+    runs = (ddp, ddp_spawn, hogwild, a3c, evolve, resume, background, interrupt)
+    for step in (*runs, sweep, repeat, tune, refusal, doctor, update):
         if step.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began, verdict = time.monotonic(), "passed"
             try:

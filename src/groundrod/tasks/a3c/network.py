@@ -1,11 +1,14 @@
 """The actor-critic network."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from groundrod.runtime import Refusal
 
 from .envs import Envs
 
@@ -34,8 +37,26 @@ class Moments(nn.Module):
         return (values / (self.square.sqrt() + 1e-6)).clamp(-10, 10)
 
 
+class Vision(NamedTuple):
+    """The settings of the torso for images."""
+
+    channels: tuple[int, int] = (16, 32)  # of the first convolution, and of the others
+    rows: tuple[int, int] | None = None
+    norm: bool = False
+
+
+_USUAL = Vision()
+
+
 class ActorCritic(nn.Module):
-    def __init__(self, envs: Envs, hidden: int, lstm: bool, relu_critic: bool = False) -> None:
+    def __init__(
+        self,
+        envs: Envs,
+        hidden: int,
+        lstm: bool,
+        relu_critic: bool = False,
+        vision: Vision = _USUAL,
+    ) -> None:
         super().__init__()
         shape = envs.observation_shape
         self.is_image = envs.is_image
@@ -44,9 +65,15 @@ class ActorCritic(nn.Module):
         discrete = isinstance(envs.actions, Discrete)
         self.bounded = isinstance(envs.actions, Box) and envs.actions.is_bounded()
         self.hidden = hidden
+        self.rows = slice(*vision.rows) if vision.rows else slice(None)
+        if vision.rows and not (self.is_image and self._pictures(torch.zeros(1, *shape)).numel()):
+            raise Refusal(
+                f"observations of the shape {shape} have no image rows {list(vision.rows)}.",
+                "model.image_rows=null",
+            )
         self.torso: nn.Module
         if self.is_image:
-            self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden)
+            self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden, vision)
         elif discrete or lstm:
             self.torso = _perceptron(math.prod(shape), hidden)
         else:  # as in the paper, the critic of continuous actions has layers of its own
@@ -108,17 +135,23 @@ class ActorCritic(nn.Module):
         return values.squeeze(-1).float()
 
     def _prepare(self, observations: Tensor) -> Tensor:
-        mean = self.seen.mean
-        variance = (self.seen.square - mean.square()).clamp(min=0)
+        mean, square = self.seen.mean[None], self.seen.square[None]
+        if self.is_image:
+            observations, mean, square = map(self._pictures, (observations, mean, square))
+        variance = (square - mean.square()).clamp(min=0)
         if self.is_image:  # one scale for all pixels, or those that rarely change would shout
             variance = variance.mean()
         scaled = observations.to(mean.dtype, copy=True).sub_(mean)
         scaled.mul_((variance + 1e-6).rsqrt()).clamp_(-10, 10)
-        if not self.is_image:
-            return scaled.reshape(len(scaled), -1)
-        if scaled.ndim == 3:
-            return scaled.unsqueeze(1)
-        return scaled if self.channels_first else scaled.permute(0, 3, 1, 2)
+        return scaled if self.is_image else scaled.reshape(len(scaled), -1)
+
+    def _pictures(self, batch: Tensor) -> Tensor:
+        """As `[count, channels, rows, columns]`, with only the rows that the network sees."""
+        if batch.ndim == 3:
+            batch = batch.unsqueeze(1)
+        elif not self.channels_first:
+            batch = batch.permute(0, 3, 1, 2)
+        return batch[:, :, self.rows]
 
 
 class _SideBySide(nn.ModuleList):
@@ -130,12 +163,13 @@ def _perceptron(inputs: int, hidden: int, kind: type[nn.Module] = nn.Tanh) -> nn
     return nn.Sequential(nn.Linear(inputs, hidden), kind(), nn.Linear(hidden, hidden), kind())
 
 
-def _convolutions(example: Tensor, hidden: int) -> nn.Sequential:
+def _convolutions(example: Tensor, hidden: int, vision: Vision) -> nn.Sequential:
     """Halve the image until it is at most 6 pixels wide."""
     layers = nn.Sequential()
     while not layers or max(example.shape[2:]) > 6:
-        layer = nn.Conv2d(example.shape[1], 32 if layers else 16, 3, stride=2, padding=1)
+        layer = nn.Conv2d(example.shape[1], vision.channels[bool(layers)], 3, stride=2, padding=1)
         example = layer(example)
         layers.extend([layer, nn.ReLU(inplace=True)])
-    layers.extend([nn.Flatten(), nn.Linear(example.numel(), hidden), nn.ReLU(inplace=True)])
+    norm = [nn.LayerNorm(hidden)] if vision.norm else []
+    layers.extend([nn.Flatten(), nn.Linear(example.numel(), hidden), *norm, nn.ReLU(inplace=True)])
     return layers

@@ -142,9 +142,14 @@ def _traits(trainer: Trainer, loaders: list[Any]) -> Traits:
         threads=plan.threads,
         workers=max(getattr(it, "num_workers", 0) for it in loaders),
         fixed_workers=next(filter(None, map(_needs_its_workers, loaders)), None),
-        has_convolutions=any(weight.is_contiguous() for weight in weights),
+        has_convolutions=any(map(_is_standard, weights)),
         has_fusable_optimizer=any(map(can_be_fused, trainer.optimizers)),
     )
+
+
+def _is_standard(weight: Tensor) -> bool:
+    """Go by the strides, because with one input channel a weight is contiguous in both layouts."""
+    return weight.stride() == torch.empty(weight.shape, device="meta").stride()
 
 
 def _needs_its_workers(loader: object) -> str | None:
