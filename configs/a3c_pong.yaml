@@ -3,16 +3,12 @@ model:
   env_id: ${data.env_id}
   env_options: ${data.env_options}
   hidden: 256
-  image_channels: [8, 24]
-  image_rows: [7, 39] # the court without the score; null for another game
+  crops:
+    ALE/Pong-v5: [0.17, 0.93] # the court, without the score
   image_norm: true
   lr: 1e-3
-  lr_halved_at: 700_000
-  betas: [0.5, 0.99]
-  gamma: 0.98
-  value_weight: 4
-  entropy_weight: 0.01
-  centre_advantages: true
+  value_weight: 2
+  entropy_weight: 0.02
   clip_rewards: true
   target_return: 20
 
@@ -23,8 +19,7 @@ data:
     repeat_action_probability: 0 # no sticky actions, as in the paper
     img_width: 40 # a quarter of the screen's, which is far quicker to scale to than 42
     stack_num: 3
-    maxpool: false # nothing flickers in Pong
-  num_envs: 24
+    maxpool: false # nothing flickers in Pong; set it to true for another game
   rollout_steps: 6
   total_steps: 10_000_000
   eval_every: 100_000
@@ -33,7 +28,7 @@ data:
   test_episodes: 20
 
 callbacks:
-  average: # evaluations play the average of the last 30,000 steps' weights, which is far steadier
+  average: # evaluations play the average of the last 20,000 steps' weights, which is far steadier
     _target_: lightning.pytorch.callbacks.EMAWeightAveraging
     decay: 0.95
     update_every_n_steps: 5

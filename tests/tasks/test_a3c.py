@@ -17,7 +17,6 @@ from groundrod.tasks.a3c.network import ActorCritic
 from harness import finish, start, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
 
 class Cue(gym.Env):
@@ -90,7 +89,7 @@ def test_memory_is_wiped_at_an_episodes_end_and_carried_between_rollouts():
         ({"continuous": True}, {}),
         ({"continuous": True}, {"critic_lr": 6e-3, "relu_critic": True, "centre_advantages": True}),
         ({"image": True}, {}),
-        ({"image": True}, {"image_channels": (4, 8), "image_rows": (2, 10), "image_norm": True}),
+        ({"image": True}, {"image_norm": True}),
         ({"delay": 2}, {"lstm": True, "lr": 0.01}),
     ],
 )
@@ -100,7 +99,8 @@ def test_learns_a_tiny_environment(options, settings):
     env_id = f"{__name__}:Cue-v0"
     model = A3C(env_id, options, hidden=16, target_return=0.9, **settings)
     data = Environments(env_id, options, rollout_steps=4, total_steps=30_000, eval_every=1500)
-    trainer = Trainer(accelerator="cpu", max_epochs=-1, gradient_clip_val=0.5, **QUIET)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cpu", max_epochs=-1, gradient_clip_val=0.5, **quiet)
     trainer.fit(model, data)
     assert trainer.test(model, data, verbose=False)[0]["eval/return"] > 0.85
 
@@ -119,28 +119,18 @@ def test_what_cannot_run_is_refused_with_what_would(env_id, options, expected):
         A3C(env_id, options)
 
 
-@pytest.mark.parametrize(("row", "is_seen"), [(1, False), (2, True), (9, True), (10, False)])
-def test_network_sees_only_the_chosen_rows(row, is_seen):
-    network = A3C("Cue-v0", {"image": True}, image_rows=(2, 10)).network
-    pictures = torch.zeros(2, 1, 12, 12, 3)
-    pictures[1, :, row] = 1
-    blank, marked = network(pictures, network.blank_memory(1))[0]
-    assert torch.equal(blank, marked) != is_seen
+@pytest.mark.parametrize(("game", "seen"), [("Cue-v0", range(3, 9)), ("Other-v0", range(12))])
+def test_network_sees_only_the_crop_of_its_own_game(game, seen):
+    network = A3C("Cue-v0", {"image": True}, crops={game: (0.25, 0.75)}).network
+    pictures = torch.zeros(13, 1, 12, 12, 3)
+    pictures[range(12), 0, range(12)] = 1  # one row in each, and none in the last
+    *marked, blank = network(pictures, network.blank_memory(1))[0]
+    assert [row for row in range(12) if not torch.allclose(marked[row], blank)] == list(seen)
 
 
-@pytest.mark.parametrize("image", [False, True])
-def test_rows_that_are_not_there_are_refused(image):
-    with pytest.raises(Refusal, match=r"no image rows \[12, 20\]"):
-        A3C("Cue-v0", {"image": image}, image_rows=(12, 20))
-
-
-@pytest.mark.parametrize(("steps", "share"), [(320, 1 / 2), (640, 1 / 5)])
-def test_learning_rate_falls_with_the_environment_steps(steps, share):
-    model = A3C("Cue-v0", lr=0.01, lr_halved_at=320)
-    data = Environments("Cue-v0", total_steps=steps, eval_every=320)
-    trainer = Trainer(accelerator="cpu", max_epochs=-1, limit_val_batches=0, **QUIET)
-    trainer.fit(model, data)
-    assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.01 * share)
+def test_empty_crop_is_refused():
+    with pytest.raises(Refusal, match=r"crops: .* leaves nothing"):
+        A3C("Cue-v0", {"image": True}, crops={"Cue-v0": (0.9, 0.1)})
 
 
 def test_critic_has_its_own_rate_and_the_policy_none_of_its_weights():

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import WandbLogger
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from . import film
 from .data import Environments
 from .envs import Envs
-from .network import ActorCritic, Moments, Vision
+from .network import ActorCritic, Moments
 from .rollout import advantages, collect, play
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -42,17 +42,15 @@ class A3C(LightningModule):
         relu_critic: bool = False,
         betas: tuple[Fraction, Fraction] = (0.9, 0.999),
         centre_advantages: bool = False,
-        lr_halved_at: PositiveInt | None = None,
-        image_channels: tuple[PositiveInt, PositiveInt] = (16, 32),
-        image_rows: tuple[NonNegativeInt, PositiveInt] | None = None,
+        crops: dict[str, tuple[Fraction, Fraction]] | None = None,
         image_norm: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
         self.settings: Any = self.hparams
-        vision = Vision(image_channels, image_rows, image_norm)
+        crop = (crops or {}).get(env_id, (0, 1))
         with closing(Envs(env_id, 1, env_options or {})) as probe:  # only to read its spaces
-            self.network = ActorCritic(probe, hidden, lstm, relu_critic, vision)
+            self.network = ActorCritic(probe, hidden, lstm, relu_critic, crop, image_norm)
         self.return_scale = Moments(horizon=2000)
         self.advantage_scale = Moments(horizon=100)
         self.env_steps = 0  # of all processes, up to the last evaluation
@@ -110,19 +108,7 @@ class A3C(LightningModule):
         self.return_scale.update(torch.stack(running))
         return self.return_scale.rescale(rewards)
 
-    def configure_optimizers(self) -> Any:
-        optimizer = self._optimizer()
-        if self.settings.lr_halved_at is None:
-            return optimizer
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self._share_of_lr())
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def _share_of_lr(self) -> float:
-        """By environment steps, so that the number of workers doesn't change the schedule."""
-        steps = self.env_steps + self._own_steps * self.trainer.world_size
-        return 1 / (1 + (steps / int(self.settings.lr_halved_at)) ** 2)
-
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, groups = self.settings, [{"params": list(self.parameters())}]
         if settings.critic_lr is not None:
             critic = self.network.critic_parameters()

@@ -1,7 +1,6 @@
 """The actor-critic network."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -37,17 +36,6 @@ class Moments(nn.Module):
         return (values / (self.square.sqrt() + 1e-6)).clamp(-10, 10)
 
 
-class Vision(NamedTuple):
-    """The settings of the torso for images."""
-
-    channels: tuple[int, int] = (16, 32)  # of the first convolution, and of the others
-    rows: tuple[int, int] | None = None
-    norm: bool = False
-
-
-_USUAL = Vision()
-
-
 class ActorCritic(nn.Module):
     def __init__(
         self,
@@ -55,7 +43,8 @@ class ActorCritic(nn.Module):
         hidden: int,
         lstm: bool,
         relu_critic: bool = False,
-        vision: Vision = _USUAL,
+        crop: tuple[float, float] = (0, 1),
+        norm: bool = False,
     ) -> None:
         super().__init__()
         shape = envs.observation_shape
@@ -65,15 +54,13 @@ class ActorCritic(nn.Module):
         discrete = isinstance(envs.actions, Discrete)
         self.bounded = isinstance(envs.actions, Box) and envs.actions.is_bounded()
         self.hidden = hidden
-        self.rows = slice(*vision.rows) if vision.rows else slice(None)
-        if vision.rows and not (self.is_image and self._pictures(torch.zeros(1, *shape)).numel()):
-            raise Refusal(
-                f"observations of the shape {shape} have no image rows {list(vision.rows)}.",
-                "model.image_rows=null",
-            )
+        height = shape[self.channels_first] if self.is_image else 1
+        self.rows = slice(*(round(share * height) for share in crop))
+        if self.rows.start >= self.rows.stop:
+            raise Refusal(f"model.crops: {list(crop)} leaves nothing of the shape {shape}.")
         self.torso: nn.Module
         if self.is_image:
-            self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden, vision)
+            self.torso = _convolutions(self._prepare(torch.zeros(1, *shape)), hidden, norm)
         elif discrete or lstm:
             self.torso = _perceptron(math.prod(shape), hidden)
         else:  # as in the paper, the critic of continuous actions has layers of its own
@@ -163,13 +150,13 @@ def _perceptron(inputs: int, hidden: int, kind: type[nn.Module] = nn.Tanh) -> nn
     return nn.Sequential(nn.Linear(inputs, hidden), kind(), nn.Linear(hidden, hidden), kind())
 
 
-def _convolutions(example: Tensor, hidden: int, vision: Vision) -> nn.Sequential:
+def _convolutions(example: Tensor, hidden: int, norm: bool) -> nn.Sequential:
     """Halve the image until it is at most 6 pixels wide."""
     layers = nn.Sequential()
     while not layers or max(example.shape[2:]) > 6:
-        layer = nn.Conv2d(example.shape[1], vision.channels[bool(layers)], 3, stride=2, padding=1)
+        layer = nn.Conv2d(example.shape[1], 32 if layers else 16, 3, stride=2, padding=1)
         example = layer(example)
         layers.extend([layer, nn.ReLU(inplace=True)])
-    norm = [nn.LayerNorm(hidden)] if vision.norm else []
-    layers.extend([nn.Flatten(), nn.Linear(example.numel(), hidden), *norm, nn.ReLU(inplace=True)])
+    last = [nn.LayerNorm(hidden)] if norm else []
+    layers.extend([nn.Flatten(), nn.Linear(example.numel(), hidden), *last, nn.ReLU(inplace=True)])
     return layers
