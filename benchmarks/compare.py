@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import shutil
 import tempfile
@@ -162,13 +161,12 @@ def pong(scratch: Path, root: str, repeat: int) -> Jobs:
 def pong_learning(scratch: Path, root: str, repeat: int) -> Jobs:
     def learn() -> Figures:
         folder = scratch / f"pong{repeat}"
-        limit = "trainer.max_time=00:00:15:00"
-        seconds = ours("a3c_pong", limit, f"run.seed={repeat}", f"run.dir={folder}")()["seconds"]
+        limits = "model.target_return=18", "trainer.max_time=00:00:25:00"
+        ours("a3c_pong", *limits, f"run.seed={repeat}", f"run.dir={folder}")()
         rows = [row for row in MetricsFile(folder / "metrics.csv").read() if "eval/return" in row]
-        *evaluations, test = rows
-        good = [row["train/seconds"] / 60 for row in evaluations if row["eval/return"] >= 18]
-        whole = {"minutes": seconds / 60, "steps": evaluations[-1]["env_steps"]}
-        return whole | {"to_18": min(good, default=math.inf), "test": test["eval/return"]}
+        *_, last, test = rows
+        figures = {"minutes": last["train/seconds"] / 60, "steps": last["env_steps"]}
+        return figures | {"last": last["eval/return"], "test": test["eval/return"]}
 
     return {"pong_learning": learn}
 

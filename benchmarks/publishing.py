@@ -120,6 +120,12 @@ def publish(results: dict[str, list[Figures]]) -> None:
     ]
     columns = ["Continuous task", "Training time, s", "Untrained", "`a3c_continuous`", "SB3's A2C"]
     print(replace_table(PAGE, columns, returns))
+    games = [
+        [str(seed), *(_shown([run[name]]) for name in ("minutes", "steps", "last", "test"))]
+        for seed, run in enumerate(results.get("pong_learning", []))
+    ]
+    columns = ["Pong's seed", "Training time, min", "Agent steps", "Last evaluation", "Test"]
+    print(replace_table(PAGE, columns, games))
     _chart(bars)
 
 
