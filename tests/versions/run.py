@@ -20,7 +20,7 @@ HOME = Path(os.environ.get("VERSIONS_DIR") or Path(tempfile.gettempdir(), "groun
 RESOLUTIONS = {"lowest": "lowest-direct", "newest": "highest"}
 OWN_LINE = re.compile(
     r"plan:|  \w+[=:]|note: |run: |wandb: (offline$|to upload)|epoch \d|finished: |Using the built"
-    r"|runs\S+( matches|, on one)|To use it: |test/\w+="
+    r"|runs\S+( matches|, on one)|To use it: |test/\w+=|to repeat: |best: "
 )
 
 

@@ -87,7 +87,7 @@ def background():
     short = ["trainer.limit_train_batches=4", "trainer.limit_val_batches=1"]
     train("large", *large, *short, "trainer.limit_test_batches=1")
     files = sorted(Path("runs/large/checkpoints").iterdir())
-    assert [it.name for it in files] == ["best.ckpt", "last.ckpt"]
+    assert [it.name for it in files] == ["best.ckpt", "last.ckpt", "previous.ckpt"]
     assert all(it.stat().st_size > 2**24 for it in files)
     assert "resumed from last.ckpt" in call("my_project", "resume", "trainer.max_epochs=3")
 
