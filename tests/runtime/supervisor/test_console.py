@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,3 +21,19 @@ def test_bar_is_for_terminals_and_never_reaches_the_log(capsys, monkeypatch, ter
     shown = capsys.readouterr().out
     assert "50%" in shown if terminal else shown == line
     assert Path("log").read_text() == line
+
+
+def test_of_quick_epochs_one_a_second_and_the_last_are_printed(monkeypatch):
+    now = 100.0
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("groundrod.runtime.supervisor.console.time", clock)
+    console = Console([])
+    console.keep_in(Path("log"))
+    for epoch in range(1, 7):
+        now += 0.4
+        console.show(EpochProgress(f"epoch {epoch}", 1, 1, 0.4, {}, finished=True))
+    console.say("finished")
+    console.say("run")
+    console.screen.catch_up(lambda: False)
+    titles = [line.partition(":")[0] for line in Path("log").read_text().splitlines()]
+    assert titles == ["epoch 1", "epoch 4", "epoch 6", "finished", "run"]

@@ -36,6 +36,7 @@ class Console:
         self._mid_line = False
         self._last_line = time.monotonic()
         self._last_finished = 0.0
+        self._skipped: str | None = None  # the latest epoch's line, if it came too soon
 
     def keep_in(self, log: Path) -> None:
         self._log = log
@@ -43,6 +44,9 @@ class Console:
         self._keep("".join(self._early))
 
     def say(self, line: str, stream: TextIO | None = None) -> None:
+        skipped, self._skipped = self._skipped, None
+        if skipped:  # or the run would seem to have ended an epoch early
+            self.say(skipped)
         self.write("\n" * self._mid_line + line + "\n", stream or sys.stdout)
 
     def masked(self, error: Refusal | str) -> Refusal | str:
@@ -75,12 +79,15 @@ class Console:
         metrics = format_metrics(progress.metrics)
         now = time.monotonic()
         overdue = now - self._last_line > _SECONDS_BETWEEN_LINES
-        if progress.finished and (progress.done == 0 or now - self._last_finished < 1):
+        if progress.finished and progress.done == 0:
             return
-        if progress.finished or (overdue and not sys.stdout.isatty()):
-            count = f"{progress.done}/{progress.total}" if progress.total else progress.done
-            line = f"{progress.title}: {count} batches in {progress.seconds:.1f}s  {metrics}"
-            self.say(line.rstrip())
+        count = f"{progress.done}/{progress.total}" if progress.total else progress.done
+        line = f"{progress.title}: {count} batches in {progress.seconds:.1f}s  {metrics}".rstrip()
+        if progress.finished and now - self._last_finished < 1:
+            self._skipped = line
+        elif progress.finished or (overdue and not sys.stdout.isatty()):
+            self._skipped = None
+            self.say(line)
             self._last_line = self._last_finished = now
         elif sys.stdout.isatty() and not self._mid_line and not self.screen.is_behind:
             width = shutil.get_terminal_size().columns - 1
