@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,6 +83,17 @@ def test_search_keeps_what_is_faster_and_drops_what_fails_or_changes_the_loss(st
     assert "dropped: the loss differs" in trials.said[0]
     assert "dropped: it crashed" in trials.said[-1]
     assert "run.workers" not in trials.tried
+
+
+def test_the_wait_that_is_told_is_that_for_a_cold_compiler():
+    class Caching(MadeUp):
+        def measure(self, settings, probe, alone=False):
+            is_cold = "run.compile" in settings.keys() - self.tried
+            return replace(super().measure(settings, probe), start_up=40 * is_cold)
+
+    trials = Caching({"run.compile=True": 0.5})
+    assert trials.search() == {"run.compile": True}
+    assert "the first step takes 40 s longer" in trials.said[-1]
 
 
 def test_workers_are_doubled_while_that_helps():

@@ -23,17 +23,24 @@ def test_bar_is_for_terminals_and_never_reaches_the_log(capsys, monkeypatch, ter
     assert Path("log").read_text() == line
 
 
-def test_of_quick_epochs_one_a_second_and_the_last_are_printed(monkeypatch):
+@pytest.mark.parametrize(
+    ("reports", "printed"),
+    [
+        pytest.param([(0.4, True)] * 6, ["1", "4", "6"], id="quick epochs, and the last"),
+        pytest.param([(31, False), (0.1, True), (5, True)], ["1", "2", "3"], id="after progress"),
+    ],
+)
+def test_lines_that_a_pipe_gets(monkeypatch, reports, printed):
     now = 100.0
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr("groundrod.runtime.supervisor.console.time", clock)
     console = Console([])
     console.keep_in(Path("log"))
-    for epoch in range(1, 7):
-        now += 0.4
-        console.show(EpochProgress(f"epoch {epoch}", 1, 1, 0.4, {}, finished=True))
+    for number, (seconds, finished) in enumerate(reports, 1):
+        now += seconds
+        console.show(EpochProgress(str(number), 1, 1, seconds, {}, finished))
     console.say("finished")
     console.say("run")
     console.screen.catch_up(lambda: False)
     titles = [line.partition(":")[0] for line in Path("log").read_text().splitlines()]
-    assert titles == ["epoch 1", "epoch 4", "epoch 6", "finished", "run"]
+    assert titles == [*printed, "finished", "run"]

@@ -88,7 +88,9 @@ class Console:
         elif progress.finished or (overdue and not sys.stdout.isatty()):
             self._skipped = None
             self.say(line)
-            self._last_line = self._last_finished = now
+            self._last_line = now
+            if progress.finished:
+                self._last_finished = now
         elif sys.stdout.isatty() and not self._mid_line and not self.screen.is_behind:
             width = shutil.get_terminal_size().columns - 1
             bar = tqdm.format_meter(

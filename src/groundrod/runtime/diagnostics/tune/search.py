@@ -1,6 +1,7 @@
 """Try one setting after another, each on top of those that were kept."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ...config.config import Config, as_overrides
@@ -102,7 +103,8 @@ class Search:
         gain = judging.race(partial(self._seconds, self.kept), timed)
         if self._alone and gain.is_real:
             self._compare(self._trials.measure(settings, Probe(), alone=True))
-        return gain, measurements[-1]
+        # Later trials find the compiler's cache filled, which a run may not.
+        return gain, replace(measurements[-1], start_up=measurements[0].start_up)
 
     def _seconds(self, settings: Settings) -> float:
         return self._trials.measure(settings, Probe()).seconds
