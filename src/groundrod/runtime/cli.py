@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import commands
 from .common import hash_seed
+from .common.config.script_words import split_script
 from .common.errors import Refusal, portable
 from .common.project import PACKAGE
 
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_the_program = argv is None
     if argv is None:
         argv = sys.argv[1:] = [*_with_makes_words(sys.argv[1:])]
-    own = argv[: argv.index("--")] if "--" in argv and argv[0] in _WITH_SCRIPTS else argv
+    own = split_script(argv)[0] if argv and argv[0] in _WITH_SCRIPTS else argv
     options, rest = parser.parse_known_args(own)
     if options.command is None:
         parser.print_help()

@@ -65,7 +65,7 @@ def plan(options: argparse.Namespace) -> int:
 
 
 def check(options: argparse.Namespace) -> int:
-    from .common.config.script import with_settings
+    from .common.config.script_words import with_settings
     from .common.storage.stored_run import new_config
     from .supervisor.runner import open_runner
     from .tools.check import findings

@@ -211,3 +211,11 @@ def test_no_file_and_no_output_of_a_run_has_it(typed):
     assert {"hparams.yaml", "report.html", "best.ckpt"} <= {path.name for path in files}
     assert [path for path in files if b"s3cr3t" in path.read_bytes()] == []
     assert "token" in torch.load("run/checkpoints/last.ckpt")["hyper_parameters"]
+
+
+@pytest.mark.parametrize("python", [[], ["python"]])
+def test_only_the_value_of_a_scripts_secret_flag_is_hidden(python):
+    Path("train.py").touch()
+    words = ["run.seed=1", "--", *python, "train.py", "--token"]
+    config = load_config([*words, "s3cr3t-Zq81", "--lr", "1"])
+    assert config.source.arguments == ("train", *words, "<hidden:script.command.2>", "--lr", "1")

@@ -15,7 +15,8 @@ from ..project import CONFIGS, short_path
 from . import trust
 from .merge import merge
 from .origins import Origin, Origins
-from .script import command_in, script_file, split_script
+from .script import command_in, script_file
+from .script_words import split_script
 from .secret_forms import logins_in
 from .secrets import Secrets
 from .sections import CLASS_PATH, SCRIPT, SECTIONS, WANDB_CONFIG

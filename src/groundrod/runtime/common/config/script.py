@@ -1,7 +1,6 @@
 """The words that name a user's script: `-- SCRIPT [ARG ...]`, or `-- -m MODULE [ARG ...]`."""
 
 import os
-import re
 import shutil
 import sysconfig
 from collections.abc import Mapping, Sequence
@@ -12,22 +11,7 @@ from ..errors import Refusal, UnknownConfig, suggest
 from .origins import Origins
 from .sections import SCRIPT, WANDB_CONFIG
 
-_PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 _FORM = "-- train.py --lr 0.1, or -- -m my_package.train --lr 0.1"
-
-
-def split_script(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str] | None]:
-    """Split a command's words into its own and, if it has a `--`, the script's."""
-    if "--" not in words:
-        return words, None
-    own, script = words[: words.index("--")], words[words.index("--") + 1 :]
-    return own, script[1:] if script and _PYTHON.fullmatch(Path(script[0]).name) else script
-
-
-def with_settings(words: Sequence[str], *settings: str) -> list[str]:
-    """Add settings at the end of a command's own words."""
-    end = words.index("--") if "--" in words else len(words)
-    return [*words[:end], *settings, *words[end:]]
 
 
 def script_file(command: Sequence[str]) -> Path:

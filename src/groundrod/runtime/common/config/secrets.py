@@ -18,6 +18,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from .origins import Origins
 from .rewriting import rewritten
+from .script_words import split_script
 from .secret_forms import is_a_word, is_secret, logins_in, secrets_in
 from .secret_names import is_a_path, is_secret_variable
 from .secret_values import in_dotenv_files, in_environment, secret_variables
@@ -73,7 +74,7 @@ class Secrets:
 
     def in_arguments(self, words: Sequence[str]) -> tuple[str, ...]:
         """Return a command line as it is kept. A script's flag and its value may be two words."""
-        start = words.index("--") + 1 if "--" in words else len(words)
+        start = len(words) - len(split_script(words)[1] or ())
         script = enumerate(words[start:])
         kept = (self.by_key.get(f"script.command.{i}") or self.in_argument(it) for i, it in script)
         return *map(self.in_argument, words[:start]), *kept

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..config.config import Config
-from ..config.script import split_script
+from ..config.script_words import split_script
 from ..project import PACKAGE, python_module, shell_line
 
 

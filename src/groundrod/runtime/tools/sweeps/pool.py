@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from ...common.config.script import with_settings
+from ...common.config.script_words import with_settings
 from ...common.config.wandb_variables import OF_ONE_RUN
 from ...common.errors import Refusal, UnknownConfig, UnknownKey
 from ...common.planning.facts import GB, Facts, this_system, usable_cpus

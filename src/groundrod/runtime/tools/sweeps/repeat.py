@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.config.config import Config, split_name
-from ...common.config.script import script_file, split_script
+from ...common.config.script import script_file
+from ...common.config.script_words import split_script
 from ...common.config.secrets import Secrets
 from ...common.errors import Refusal, suggest
 from ...common.project import short_path

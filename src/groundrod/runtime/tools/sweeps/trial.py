@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.config.config import Config
-from ...common.config.script import with_settings
+from ...common.config.script_words import with_settings
 from ...common.config.sections import users_values
 from ...common.errors import Refusal, portable
 from ...common.protocol.outcome import Outcome
