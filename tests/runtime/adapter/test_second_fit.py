@@ -11,7 +11,7 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader
 
 from groundrod.runtime import HogwildStrategy, Safeguards
-from groundrod.runtime.adapter.compat.strategy_settings import mixed_with
+from groundrod.runtime.adapter.compat.patching import mix_into
 from groundrod.runtime.adapter.ddp_strategy import OneModelStrategy
 from groundrod.runtime.parallel import peers
 
@@ -88,11 +88,11 @@ def test_two_fits_on_two_ranks_end_as_on_one_process(new_trainer, static_graph):
         new_group = peers.new_group
         peers.group()
         peers.new_group = lambda: groups.append(1) or new_group()
-        strategy = mixed_with(UsersDDP(static_graph=static_graph), OneModelStrategy)
+        strategy = mix_into(UsersDDP(static_graph=static_graph), OneModelStrategy)
 
         def between():
             shared.requires_grad_()
-            mixed_with(strategy, OneModelStrategy)
+            mix_into(strategy, OneModelStrategy)
 
         two_stages(shared, between, new_trainer, strategy=strategy.checking("stop"), devices=2)
         assert len(groups) == 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..common.config.sections import SCRIPT
 from ..common.config.tree import leaves
-from ..common.project import SOURCE
+from ..common.project import SOURCE, absolute
 from ..common.protocol.channel import tell
 from ..common.protocol.messages import Read
 from ..common.user_code import is_users_file
@@ -59,14 +59,14 @@ class ReadFiles:
             self._read[os.path.abspath(arguments[0])] = None  # noqa: PTH100
 
     def written(self) -> set[Path]:
-        return {*map(_absolute, self._written)}
+        return {*map(absolute, self._written)}
 
     def report_written(self) -> None:
         """Tell of new outputs as they come, since the run may be cut short."""
         if len(self._written) > len(self._told):
             new = self._written.copy() - self._told
             self._told |= new
-            tell(Read({}, [], [*map(_absolute, new)]))
+            tell(Read({}, [], [*map(absolute, new)]))
 
     def report_at_the_end(self) -> None:
         """A named file that has changed since training ended was written by a library in C."""
@@ -83,7 +83,7 @@ class ReadFiles:
         self._named = {it: _changed_at(it) for it in (*self._named, *named)}
         written = self.written()
         by_path = [it for it in sorted(self._run_by_path) if is_users_file(it)]
-        files = {*map(_absolute, by_path)}
+        files = {*map(absolute, by_path)}
         modules = {name: it for name, it in _users_modules(self._before).items() if it not in files}
         data = [
             it for it in _data([*by_path, *named, *read], written) if it not in modules.values()
@@ -102,7 +102,7 @@ def _users_modules(known: set[str]) -> dict[str, Path]:
         spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
         file = getattr(spec, "origin", None) if getattr(spec, "name", None) == name else None
         if isinstance(file, str) and file.endswith(".py"):
-            found[name] = _absolute(file)
+            found[name] = absolute(file)
     return {k: it for k, it in found.items() if is_users_file(str(it))}
 
 
@@ -112,17 +112,13 @@ def _changed_at(name: str) -> int | None:
     return None
 
 
-def _absolute(name: str) -> Path:
-    return Path(os.path.abspath(name))  # noqa: PTH100
-
-
 def _data(names: list[str], written: set[Path]) -> list[Path]:
     """Return the files and the listed folders that hold data. A folder stands for its files."""
     outputs = {folder for path in written for folder in (path, *path.parents)}
     outputs |= {folder for path in (Path.cwd(), SOURCE) for folder in (path, *path.parents)}
-    outputs |= {*map(_absolute, sys.path)}  # which are listed in the search for packages
+    outputs |= {*map(absolute, sys.path)}  # which are listed in the search for packages
     found: dict[Path, None] = {}
-    for path in map(_absolute, names):
+    for path in map(absolute, names):
         if len(found) >= _MOST_FILES:
             break
         with suppress(OSError, ValueError):

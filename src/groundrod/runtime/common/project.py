@@ -24,6 +24,11 @@ def short_path(path: Path | str) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
+def absolute(name: str | os.PathLike[str]) -> Path:
+    """Unlike `Path.absolute` it drops each `..`, and unlike `resolve` it follows no link."""
+    return Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
+
+
 def is_foreign(folder: Path) -> bool:
     """Tell whether `folder` may hold a stranger's code, as any but the project's own may."""
     return not SOURCE.is_relative_to(folder.resolve())

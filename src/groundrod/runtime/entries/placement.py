@@ -14,6 +14,8 @@ from ..common.config.config import Config
 from ..common.planning.plan import Plan
 from .strategies import strategy_for
 
+ONE_CPU = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+
 
 def placed(given: dict[str, Any], config: Config, plan: Plan) -> dict[str, Any]:
     """Return the arguments with the plan's devices and strategy in place of their own."""

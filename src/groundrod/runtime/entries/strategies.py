@@ -16,6 +16,7 @@ from lightning.pytorch.strategies import (
 from torch.nn.parallel import DistributedDataParallel
 
 from ..adapter.compat import strategy_settings
+from ..adapter.compat.patching import mix_into
 from ..adapter.ddp_strategy import OneModelStrategy
 from ..adapter.fsdp_strategy import ResumableFSDP
 from ..adapter.hogwild.strategy import HogwildStrategy
@@ -93,10 +94,10 @@ def strategy_for(config: Config, plan: Plan) -> Strategy | str:
     strategy: Strategy = own or entry["strategy"](**entry["init_params"])
     strategy_settings.complete(strategy, plan.backend, COLLECTIVE_TIMEOUT)
     if isinstance(strategy, FSDPStrategy):
-        return strategy_settings.mixed_with(strategy, ResumableFSDP)
+        return mix_into(strategy, ResumableFSDP)
     if not isinstance(strategy, DDPStrategy):  # one that the user has registered
         return strategy
-    return strategy_settings.mixed_with(strategy, OneModelStrategy).checking(config.run.checks)
+    return mix_into(strategy, OneModelStrategy).checking(config.run.checks)
 
 
 def _has_own_strategy(config: Config) -> bool:

@@ -6,7 +6,8 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
 
 from groundrod.runtime.adapter.compat import strategy_settings
-from groundrod.runtime.adapter.compat.strategy_settings import Settings, mixed_with, read
+from groundrod.runtime.adapter.compat.patching import mix_into
+from groundrod.runtime.adapter.compat.strategy_settings import Settings, read
 
 
 class Theirs(DDPStrategy):
@@ -38,14 +39,14 @@ def test_a_wrapper_of_the_users_is_recognised():
 
 
 def test_our_class_lies_below_the_users_and_survives_pickling():
-    sent = pickle.loads(pickle.dumps(mixed_with(Theirs(bucket_cap_mb=1), Ours)))
+    sent = pickle.loads(pickle.dumps(mix_into(Theirs(bucket_cap_mb=1), Ours)))
     assert sent.reduce_boolean_decision(True) == ["theirs", "ours"]
     assert read(sent).wrapper_options == {"bucket_cap_mb": 1}
-    assert type(mixed_with(DDPStrategy(), Ours)) is Ours
+    assert type(mix_into(DDPStrategy(), Ours)) is Ours
 
 
 def test_a_strategy_is_mixed_only_once():
-    strategy = mixed_with(mixed_with(Theirs(), Ours), Ours)
+    strategy = mix_into(mix_into(Theirs(), Ours), Ours)
     assert strategy.reduce_boolean_decision(True) == ["theirs", "ours"]
 
 

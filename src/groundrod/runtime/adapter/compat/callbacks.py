@@ -22,6 +22,7 @@ from lightning.pytorch.tuner.lr_finder import _determine_lr_attr_name
 from lightning.pytorch.utilities.parsing import lightning_getattr, lightning_setattr
 
 from .patching import replace
+from .trainer import callbacks_of
 
 # The attributes that each one's state_dict leaves out.
 _FORGOTTEN: dict[type[Callback], tuple[str, ...]] = {
@@ -36,15 +37,10 @@ _FORGOTTEN: dict[type[Callback], tuple[str, ...]] = {
 _FINDERS = (LearningRateFinder, BatchSizeFinder)
 
 
-def _callbacks(trainer: Trainer) -> list[Callback]:
-    callbacks: list[Callback] = vars(trainer)["callbacks"]
-    return callbacks
-
-
 def forgotten_state(trainer: Trainer) -> dict[str, dict[str, Any]]:
     """Return it by each callback's `state_key`."""
     states = {}
-    for callback in _callbacks(trainer):
+    for callback in callbacks_of(trainer):
         for kind, names in _FORGOTTEN.items():
             if isinstance(callback, kind):
                 states[callback.state_key] = {name: getattr(callback, name) for name in names}
@@ -55,7 +51,7 @@ def forgotten_state(trainer: Trainer) -> dict[str, dict[str, Any]]:
 
 
 def restore_forgotten_state(trainer: Trainer, states: dict[str, dict[str, Any]]) -> None:
-    for callback in _callbacks(trainer):
+    for callback in callbacks_of(trainer):
         for kind, names in _FORGOTTEN.items():
             if isinstance(callback, kind):
                 state = states.get(callback.state_key, {})
@@ -65,7 +61,7 @@ def restore_forgotten_state(trainer: Trainer, states: dict[str, dict[str, Any]])
 
 def reuse_findings(trainer: Trainer, states: dict[str, dict[str, Any]]) -> None:
     """Replace each finder's `on_fit_start`, which would search again with the trained weights."""
-    for finder in _callbacks(trainer):
+    for finder in callbacks_of(trainer):
         if isinstance(finder, _FINDERS) and (state := states.get(finder.state_key)):
             replace(finder, "on_fit_start", partial(_apply_finding, finder, state["found"]))
 
@@ -98,14 +94,14 @@ def _apply_finding(
 
 def mend_loading(trainer: Trainer) -> None:
     """Give SpikeDetection the attribute that its `load_state_dict` fails for want of."""
-    for callback in _callbacks(trainer):
+    for callback in callbacks_of(trainer):
         if isinstance(callback, SpikeDetection):
             vars(callback).setdefault("running", callback.running_mean)
 
 
 def reload_states(trainer: Trainer, states: dict[str, Any]) -> None:
     """Give the callbacks their saved states once more."""
-    for callback in _callbacks(trainer):
+    for callback in callbacks_of(trainer):
         state = states.get(callback.state_key)
         if state and not isinstance(callback, ModelCheckpoint):  # whose files may have changed
             callback.load_state_dict(copy.deepcopy(state))
@@ -115,7 +111,7 @@ def reload_states(trainer: Trainer, states: dict[str, Any]) -> None:
 def repeating_epoch_start(trainer: Trainer, frozen_is_known: bool) -> Iterator[None]:
     """Leave out of `on_train_epoch_start` what must not happen twice in an epoch."""
     once = (*_FINDERS, BaseFinetuning) if frozen_is_known else _FINDERS
-    skipped = [each for each in _callbacks(trainer) if isinstance(each, once)]
+    skipped = [each for each in callbacks_of(trainer) if isinstance(each, once)]
     with _without(skipped, "on_train_epoch_start"), _without(trainer.loggers, "log_metrics"):
         yield
 
@@ -133,13 +129,13 @@ def _nothing(*args: object, **kwargs: object) -> None:
 
 def repeat_lottery(trainer: Trainer) -> None:
     """Reset the weights as ModelPruning did, which on a CPU ties them to its first copies."""
-    for callback in _callbacks(trainer):
+    for callback in callbacks_of(trainer):
         if isinstance(callback, ModelPruning) and callback._original_layers:
             callback.apply_lottery_ticket_hypothesis()
 
 
 def averagers(trainer: Trainer) -> list[StochasticWeightAveraging]:
-    return [each for each in _callbacks(trainer) if isinstance(each, StochasticWeightAveraging)]
+    return [each for each in callbacks_of(trainer) if isinstance(each, StochasticWeightAveraging)]
 
 
 def prepare_to_end_averaging(trainer: Trainer) -> None:

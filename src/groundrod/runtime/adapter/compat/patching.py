@@ -20,8 +20,8 @@ def replace(owner: object, name: str, value: object) -> None:
 def wrap(owner: object, name: str, wrapper: Callable[..., Any], action: Callable[..., Any]) -> None:
     """Replace an object's method by `wrapper(stock, action, *its_arguments)`.
 
-    An action takes the place of one with the same code. So an object that serves a second `fit`
-    neither acts twice, nor calls the first Trainer's callback.
+    An action takes the place of one with the same code. So nothing acts twice if `setup` runs
+    again, as when a hook of the user's calls `trainer.test`.
     """
     link = stock = getattr(owner, name)
     while isinstance(link, _Wrapped):

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import IO, Any
 from unittest.mock import patch
 
+from ...common.project import absolute
+
 
 class RepeatedWrites:
     """From `begin` to `end`, what was there before stays as it is. New files are really made.
@@ -127,7 +129,3 @@ class RepeatedWrites:
         written_from_c = path.is_file() and path.stat().st_mtime > self._began
         if written_from_c or self._is_own(path):
             stock(name, *args, **kwargs)
-
-
-def absolute(name: Any) -> Path:
-    return Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100

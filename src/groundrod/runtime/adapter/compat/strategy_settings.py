@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 from lightning.fabric.plugins.collectives.torch_collective import default_pg_timeout
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy, ModelParallelStrategy, Strategy
 from torch import nn
 
-from .patching import mix_into, replace
-
-Ours = TypeVar("Ours", bound=Strategy)
+from .patching import replace
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,3 @@ def wrapping(strategy: DDPStrategy, ours: Callable[[], nn.Module], group: Any) -
     else:
         with patch.object(strategy, "_setup_model", lambda module: ours()):
             yield
-
-
-def mixed_with(strategy: Strategy, ours: type[Ours]) -> Ours:
-    """Put our subclass between the user's class and Lightning's, so that super() reaches it."""
-    return mix_into(strategy, ours)

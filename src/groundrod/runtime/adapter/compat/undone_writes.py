@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from ...common.project import absolute
 from .patching import replace
-from .repeated_writes import RepeatedWrites, absolute
+from .repeated_writes import RepeatedWrites
 
 _JOURNALS = "made-*"
 _CACHES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")

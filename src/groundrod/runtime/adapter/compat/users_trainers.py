@@ -80,7 +80,6 @@ def detaching(trainer: Trainer, others: Iterable[object]) -> Iterator[None]:
         trainer.__class__, trainer.strategy.checkpoint_io = kind, io
         for name in ("listeners", "announcing_loops", "setup_listener", "users_files"):
             vars(trainer).pop(name, None)
-        vars(trainer.fit_loop).pop("must_end", None)
         replace(trainer, "callbacks", [it for it in callbacks_of(trainer) if not _is_ours(it)])
         trainer.loggers = [it for it in trainer.loggers if not _is_ours(it)]
         for owner in (*owners, *callbacks_of(trainer)):

@@ -12,7 +12,7 @@ from ..project import CONFIGS, short_path
 from . import hydra, lightning_cli
 from .origins import COMMAND_LINE, Origin, Origins
 from .sections import CLASS_PATH, GROUPS, SCRIPT, TARGET, WANDB_CONFIG
-from .tree import leaves, literal, with_values
+from .tree import with_literals
 from .wandb_variables import agents_values
 from .yaml_reader import MAX_DEPTH, Document, read_file
 
@@ -51,13 +51,12 @@ class Layers:
         self._layers.append(Layer(document, "file"))
 
     def add_script(self, command: Sequence[str]) -> None:
-        script: dict[str, Any] = {"command": [literal(word) for word in command]}
+        script: dict[str, Any] = {"command": [*command]}
         if chosen := agents_values():  # a resume has no agent to ask
-            texts = {key: literal(it) for key, it in leaves(chosen) if isinstance(it, str)}
-            script[WANDB_CONFIG] = with_values(chosen, texts)
+            script[WANDB_CONFIG] = chosen
         keys = (SCRIPT, *(f"{SCRIPT}.{name}" for name in script))
-        document = Document({SCRIPT: script}, Origins({it: Origin(COMMAND_LINE) for it in keys}))
-        self._layers.append(Layer(document, "file"))
+        origins = Origins({it: Origin(COMMAND_LINE) for it in keys})
+        self._layers.append(Layer(Document({SCRIPT: with_literals(script)}, origins), "file"))
 
     def add_file(self, path: Path, chain: Chain = (), kind: Kind = "file") -> None:
         chain = _extended(chain, path)

@@ -28,3 +28,9 @@ def with_values(values: Any, replacements: Mapping[str, str], key: str = "") -> 
 def literal(text: str) -> str:
     """Escape each `${`, so that OmegaConf takes it as text."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def with_literals(values: Any) -> Any:
+    """Return a copy of nested values, in whose texts OmegaConf finds nothing to interpolate."""
+    texts = {key: literal(it) for key, it in leaves(values) if isinstance(it, str)}
+    return with_values(values, texts)

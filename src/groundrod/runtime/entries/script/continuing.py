@@ -18,10 +18,7 @@ class Continuing(Callback):
 
     def __init__(self, trainer: Trainer, over: bool) -> None:
         self._over = over
-        cli = sys.modules.get("lightning.pytorch.cli")
-        for callback in callbacks_of(trainer) if cli else ():
-            if cli and isinstance(callback, cli.SaveConfigCallback):  # its file may be there
-                callback.overwrite, callback.already_saved = True, over
+        expect_saved_config(trainer, keep=over)
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -34,6 +31,14 @@ class Continuing(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.should_stop |= self._over
+
+
+def expect_saved_config(trainer: Trainer, keep: bool = False) -> None:
+    """LightningCLI's callback would refuse the file that it has written in an earlier start."""
+    cli = sys.modules.get("lightning.pytorch.cli")
+    for callback in callbacks_of(trainer):
+        if cli and isinstance(callback, cli.SaveConfigCallback):
+            callback.overwrite, callback.already_saved = True, keep
 
 
 def finish_own_wandb_run() -> None:

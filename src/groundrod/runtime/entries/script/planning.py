@@ -13,6 +13,7 @@ from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.planning.facts import Facts
 from ...common.planning.plan import Plan
+from ..placement import ONE_CPU
 from ..variation import Variation
 from . import program
 from .recipe import Planner, Recipe
@@ -35,8 +36,7 @@ def plan_script(config: Config, facts: Facts | None) -> Plan:
 
     def construct(stock: Callable[..., None], trainer: Trainer, own: dict[str, Any]) -> None:
         recipe = decide(lambda: Recipe(config, own, planner, variation))
-        here = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
-        stock(**recipe.config.trainer | here)  # the plan may be for another machine
+        stock(**recipe.config.trainer | ONE_CPU)  # the plan may be for another machine
         recipe.keep_in(trainer)
 
     def fit(stock: Callable[..., None], trainer: Trainer, arguments: dict[str, Any]) -> None:

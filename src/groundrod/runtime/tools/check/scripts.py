@@ -15,7 +15,6 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 from ...adapter.compat.old_names import alias_old_names
 from ...adapter.compat.patching import replace
 from ...adapter.compat.spawned import in_each_spawned_process
-from ...adapter.compat.trainer import callbacks_of
 from ...adapter.compat.undone_writes import UndoneWrites
 from ...adapter.compat.users_trainers import intercept
 from ...adapter.supervised_trainer import SupervisedTrainer
@@ -23,7 +22,8 @@ from ...common.config.config import Config
 from ...common.protocol.channel import ask
 from ...common.protocol.messages import Blame, Crash, Failed
 from ...common.user_code import current_place
-from ...entries.placement import listed
+from ...entries.placement import ONE_CPU, listed
+from ...entries.script.continuing import expect_saved_config
 from ...entries.script.fitting import Muted
 from .take import Observer
 
@@ -48,10 +48,7 @@ class ScriptContainment(Observer):
     def attach(self, trainer: Trainer) -> None:
         assert isinstance(trainer, SupervisedTrainer)
         trainer.sends_errors = True  # or the script's handlers would run
-        cli = sys.modules.get("lightning.pytorch.cli")
-        for callback in callbacks_of(trainer):
-            if cli and isinstance(callback, cli.SaveConfigCallback):
-                callback.overwrite = True  # an earlier take's file may be there
+        expect_saved_config(trainer)
 
 
 def local_loggers(given: Any, folder: str) -> Any:
@@ -76,8 +73,8 @@ def _contain(scratch: Path) -> None:
 
 def _contain_spawned(scratch: Path) -> None:
     _contain(scratch)
-    here = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "plugins": None}
-    intercept("__init__", lambda stock, _, own: stock(**own | here | {"logger": False}))
+    here = ONE_CPU | {"plugins": None, "logger": False}
+    intercept("__init__", lambda stock, _, own: stock(**own | here))
     intercept("fit", _lacks_a_guard)
 
 

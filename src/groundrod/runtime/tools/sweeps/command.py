@@ -13,7 +13,7 @@ from ...common.config.config import as_overrides
 from ...common.config.secrets import Secrets
 from ...common.config.sections import SCRIPT, WANDB_CONFIG
 from ...common.config.settings import SETTINGS
-from ...common.config.tree import leaves, literal, with_values
+from ...common.config.tree import with_literals
 from ...common.errors import Refusal, suggest
 from ...common.project import PACKAGE, SOURCE, short_path
 from ...common.storage.atomic_write import write_text
@@ -93,8 +93,7 @@ class Command:
         if not self.script:
             return words
         if values := self._scripts_values(chosen, paths):
-            texts = {key: literal(it) for key, it in leaves(values) if isinstance(it, str)}
-            words += as_overrides({f"{SCRIPT}.{WANDB_CONFIG}": with_values(values, texts)})
+            words += as_overrides({f"{SCRIPT}.{WANDB_CONFIG}": with_literals(values)})
         return [*words, "--", *(it for word in self.script for it in _filled(word, values, folder))]
 
     def write_files(self, chosen: Mapping[str, Any], paths: Paths, folder: Path) -> None:
