@@ -7,6 +7,7 @@ from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder
 from lightning.pytorch.demos import BoringModel
 from lightning.pytorch.tuner import Tuner
 
+from groundrod.runtime import Safeguards
 from groundrod.runtime.adapter.compat import users_trainers
 from groundrod.runtime.adapter.compat.loggers import drop_hyperparameters
 from groundrod.runtime.adapter.progress import Progress
@@ -41,10 +42,10 @@ def test_trainer_for_two_ranks_tests_on_one_process_and_gets_its_strategy_back()
 
 
 def test_only_what_is_ours_is_taken_out():
-    trainer, model = trainer_with(), BoringModel()
+    trainer, model = trainer_with(callbacks=[Safeguards()]), BoringModel()
     before, own = [*trainer.callbacks], LambdaCallback()
     with users_trainers.detaching(trainer, [model]):
-        trainer.callbacks += [Progress(), own]
+        trainer.callbacks += [Progress(), Safeguards(), own]
         drop_hyperparameters(trainer.logger)
         model.forward = print
     assert (trainer.callbacks, model.forward) == ([*before, own], print)

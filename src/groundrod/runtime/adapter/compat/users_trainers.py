@@ -80,7 +80,8 @@ def detaching(trainer: Trainer, others: Iterable[object]) -> Iterator[None]:
         trainer.__class__, trainer.strategy.checkpoint_io = kind, io
         for name in ("listeners", "announcing_loops", "setup_listener", "users_files"):
             vars(trainer).pop(name, None)
-        replace(trainer, "callbacks", [it for it in callbacks_of(trainer) if not _is_ours(it)])
+        kept = [it for it in callbacks_of(trainer) if id(it) in before or not _is_ours(it)]
+        replace(trainer, "callbacks", kept)
         trainer.loggers = [it for it in trainer.loggers if not _is_ours(it)]
         for owner in (*owners, *callbacks_of(trainer)):
             _unpatch(owner, before.get(id(owner), {}))
