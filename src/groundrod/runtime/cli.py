@@ -14,6 +14,7 @@ from .common import hash_seed
 from .common.config.script_words import split_script
 from .common.errors import Refusal, portable
 from .common.project import PACKAGE
+from .supervisor.stop_signals import Signalled
 
 _WITH_SCRIPTS = ("train", "plan", "check", "repeat", "tune")
 _FROM_MAKE = {"--words": "ARGS", "--script": "SCRIPT"}
@@ -69,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except Signalled as signalled:
+        return signalled.exit_code
 
 
 def _with_makes_words(words: Sequence[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ import json
 import re
 import sys
 import tempfile
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,11 +69,12 @@ def check(options: argparse.Namespace) -> int:
     from .common.config.script_words import with_settings
     from .common.storage.stored_run import new_config
     from .supervisor.runner import open_runner
+    from .supervisor.stop_signals import raising_on_a_signal
     from .tools.check import findings
 
     if not options.deadline > 0:
         raise Refusal("--deadline must be above 0.")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with raising_on_a_signal(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         config = new_config(with_settings(options.settings, f"run.dir={Path(scratch, 'run')}"))
         config.secrets.mask(sys.stdout)
         config.secrets.mask(sys.stderr)
@@ -80,10 +82,11 @@ def check(options: argparse.Namespace) -> int:
             from .tools.check.command import rehearse
 
             verdicts = []
-            for verdict in rehearse(runner, config, Path(scratch), options.deadline):
-                verdicts.append(verdict)
-                if not options.json:
-                    print(verdict.describe(), flush=True)
+            with closing(rehearse(runner, config, Path(scratch), options.deadline)) as coming:
+                for verdict in coming:
+                    verdicts.append(verdict)
+                    if not options.json:
+                        print(verdict.describe(), flush=True)
     print(findings.to_json(verdicts) if options.json else findings.conclusion(verdicts))
     return 1 if findings.count(verdicts, "error") else 0
 

@@ -1,6 +1,7 @@
 """`check` of a user's script."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,12 @@ def test_scripts_own_strategy_decides_and_it_may_insist_on_a_new_folder():
 def test_script_that_does_not_fit_gets_one_message(text, reason):
     output = check(f"os.mkdir('out')\n{text}\n", expect=2)
     assert (output.count("error: "), reason in output, files()) == (1, True, set())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_check_that_is_stopped_takes_the_scripts_files_away(number):
+    stop = f"os.kill(int(os.environ['SUPERVISOR']), {number:d})\n"  # make passes it on again
+    check(
+        f"os.mkdir('out'); torch.save(1, 'out/a.pt')\n{2 * stop}time.sleep(60)", expect=128 + number
+    )
+    assert not files()

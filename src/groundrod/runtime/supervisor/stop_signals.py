@@ -7,8 +7,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ..common.project import PACKAGE
@@ -27,19 +27,14 @@ class StopSignals:
     @contextmanager
     def caught(self) -> Iterator[None]:
         """Within the block, note the signals instead of dying of them."""
-        numbers = [signal.SIGINT, signal.SIGTERM, *([_BREAK] if _BREAK else [])]
-        if _HANGUP and signal.getsignal(_HANGUP) != signal.SIG_IGN:  # nohup ignores it
-            numbers.append(_HANGUP)
-        handlers = {number: signal.signal(number, self._note) for number in numbers}
         over = threading.Event()
         if path := os.environ.pop(STOP_FILE_VARIABLE, None):
             threading.Thread(target=self._watch, args=(Path(path), over), daemon=True).start()
         try:
-            yield
+            with _handled_by(self._note):
+                yield
         finally:
             over.set()
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
 
     def _watch(self, stop_file: Path, over: threading.Event) -> None:
         while not over.wait(0.1):
@@ -52,3 +47,33 @@ class StopSignals:
             self.first, self.first_at = number, time.monotonic()
         elif number == signal.SIGINT:  # not SIGTERM, which make and SLURM pass on a second time
             self.insisted = True
+
+
+class Signalled(BaseException):
+    def __init__(self, number: int) -> None:
+        self.exit_code = 128 + number
+
+
+def raising_on_a_signal() -> AbstractContextManager[None]:
+    """Within the block, the first signal raises. No further one cuts the cleaning up short."""
+    heard: list[int] = []
+
+    def leave(number: int, frame: object) -> None:
+        heard.append(number)
+        if len(heard) == 1:
+            raise Signalled(signal.SIGINT if number == _BREAK else number)
+
+    return _handled_by(leave)
+
+
+@contextmanager
+def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
+    numbers = [signal.SIGINT, signal.SIGTERM, *([_BREAK] if _BREAK else [])]
+    if _HANGUP and signal.getsignal(_HANGUP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(_HANGUP)
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

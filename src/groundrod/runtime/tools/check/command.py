@@ -1,6 +1,6 @@
 """Hold the five rehearsals. All of them build on a first take, on one process and the CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from ...adapter.compat.undone_writes import undo
@@ -19,7 +19,9 @@ _SECONDS_AFTER_A_HANG = 12
 _LAST_LINES = 8
 
 
-def rehearse(runner: Runner, config: Config, scratch: Path, seconds: float) -> Iterator[Verdict]:
+def rehearse(
+    runner: Runner, config: Config, scratch: Path, seconds: float
+) -> Generator[Verdict, None, None]:
     """Yield each verdict as it is reached. Raises Refusal where `train` would refuse the config."""
     try:
         yield from _verdicts(Stage(runner, config, scratch, seconds))
