@@ -135,8 +135,9 @@ def test_script_that_does_not_fit_gets_one_message(text, reason):
     assert (output.count("error: "), reason in output, files()) == (1, True, set())
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_check_that_is_stopped_takes_the_scripts_files_away(number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_check_that_is_stopped_takes_the_scripts_files_away(name):
+    number = getattr(signal, name)
     stop = f"os.kill(int(os.environ['SUPERVISOR']), {number:d})\n"  # make passes it on again
     check(
         f"os.mkdir('out'); torch.save(1, 'out/a.pt')\n{2 * stop}time.sleep(60)", expect=128 + number

@@ -10,7 +10,6 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
-from ..common.config.sections import SCRIPT
 from ..common.config.tree import leaves
 from ..common.project import SOURCE, absolute
 from ..common.protocol.channel import tell
@@ -19,7 +18,6 @@ from ..common.user_code import is_users_file
 
 _SYSTEM = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr", sys.prefix, sys.base_prefix)
 _MOST_FILES = 200
-_WEIGHTS = (".pt", ".pth", ".ckpt", ".onnx")  # torch reads them in Python, but writes them unheard
 
 
 class ReadFiles:
@@ -79,7 +77,6 @@ class ReadFiles:
         # A library in C opens its files unheard, so those that `task` names count too.
         values = (value for _, value in leaves(task or {}))
         named = [it for it in values if isinstance(it, str) and os.path.isfile(it)]  # noqa: PTH113
-        named = [it for it in named if not (task and SCRIPT in task and it.endswith(_WEIGHTS))]
         self._named = {it: _changed_at(it) for it in (*self._named, *named)}
         written = self.written()
         by_path = [it for it in sorted(self._run_by_path) if is_users_file(it)]

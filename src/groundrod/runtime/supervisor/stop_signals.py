@@ -55,12 +55,12 @@ class Signalled(BaseException):
 
 
 def raising_on_a_signal() -> AbstractContextManager[None]:
-    """Within the block, the first signal raises. No further one cuts the cleaning up short."""
+    """Within the block, a signal raises. Only a further Ctrl-C cuts the cleaning up short."""
     heard: list[int] = []
 
     def leave(number: int, frame: object) -> None:
         heard.append(number)
-        if len(heard) == 1:
+        if len(heard) == 1 or number == signal.SIGINT:
             raise Signalled(signal.SIGINT if number == _BREAK else number)
 
     return _handled_by(leave)

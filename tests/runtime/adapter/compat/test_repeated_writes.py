@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,37 @@ def test_resume_appends_nothing_twice_and_then_goes_on_in_the_real_files():
         log.write("two\n")
     assert Path("out/best.ckpt").exists()
     assert [Path(it).read_text() for it in ("history", "log")] == ["started\n", "one\ntwo\n"]
+
+
+def save_by_a_rename(text):
+    Path("part").write_text(text)
+    Path("part").replace("result")
+
+
+@pytest.mark.parametrize(("takes_over", "left"), [(False, "first"), (True, "second")])
+def test_only_a_resume_replaces_a_file_by_renaming_another(takes_over, left):
+    save_by_a_rename("first")
+    (writes := RepeatedWrites(takes_over)).begin()
+    save_by_a_rename("second")
+    assert Path("result").read_text() == "second"
+    writes.end()
+    assert (os.listdir(), Path("result").read_text()) == (["result"], left)  # noqa: PTH208
+
+
+def test_file_that_another_process_has_just_written_is_not_deleted():
+    (writes := RepeatedWrites(takes_over=False)).begin()
+    os.system("echo new > theirs")
+    Path("theirs").unlink()
+    writes.remove_strays()
+    assert Path("theirs").exists()
+
+
+def test_rank_beside_the_first_makes_nothing_but_reads_what_it_has_written():
+    (writes := RepeatedWrites(takes_over=False)).begin(beside=True)
+    start_of_a_script("stamp").close()
+    save_by_a_rename("own")
+    assert (Path("result").read_text(), os.listdir()) == ("own", [])  # noqa: PTH208
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "file").write_text("own")
+        assert os.listdir(folder) == ["file"]  # noqa: PTH208
+    writes.remove_strays()

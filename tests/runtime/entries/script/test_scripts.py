@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from harness import finish, start
 from users_scripts import DDP, FOLDS, USUAL, in_new_folder, results, train, write
@@ -90,8 +91,10 @@ def main():
     train, val = loaders()
     trainer, model = pl.Trainer(max_epochs=1, enable_checkpointing=False, logger=False), Regressor()
     pl.tuner.Tuner(trainer).lr_find(model, train, val, num_training=30)
+    torch.save(trainer.global_rank, "before.pt")
     trainer.fit(model, train, val)
     note(steps=trainer.global_step, logger=trainer.logger, callbacks=len(trainer.callbacks))
+    torch.save(trainer.global_rank, "between.pt")
     trainer.fit_loop.max_epochs = 2
     trainer.fit(model, train, val)
     torch.save([model, trainer.callbacks], "whole.pt")
@@ -106,6 +109,7 @@ def test_one_trainer_searches_and_fits_twice_and_is_then_as_lightning_made_it(se
     first = {"steps": steps, "logger": None, "callbacks": 1}
     assert results() == [first, {"steps": 2 * steps, "ours": False}]
     assert [step for step, _ in logged("val_loss")] == [steps - 1, 2 * steps - 1]
+    assert (torch.load("before.pt"), torch.load("between.pt")) == (0, 0)
 
 
 def test_command_line_overrides_the_scripts_arguments_and_extends_its_run():

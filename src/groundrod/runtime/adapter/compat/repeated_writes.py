@@ -10,7 +10,6 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,6 +17,9 @@ from typing import IO, Any
 from unittest.mock import patch
 
 from ...common.project import absolute
+from . import native_writes
+
+_MAKING = ("os.mkdir", "tempfile.mkdtemp")
 
 
 class RepeatedWrites:
@@ -34,12 +36,15 @@ class RepeatedWrites:
         self._open: list[tuple[IO[Any], Path]] = []
         self._scratch = tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True)
         self._patches: ExitStack | None = None
+        self._beside = False
         sys.addaudithook(self._hear)
+        native_writes.hear_native_writes()
 
-    def begin(self) -> None:
+    def begin(self, beside: bool = False) -> None:
+        """`beside` says that the first pass is under way now. Then nothing new is made either."""
         if self._patches:
             return
-        patches, self._pid, self._began = ExitStack(), os.getpid(), time.time()
+        patches, self._pid, self._beside = ExitStack(), os.getpid(), beside
         for (module, name), wrapper in self._wrappers().items():
             patches.enter_context(patch.object(module, name, self._wrap(module, name, wrapper)))
         self._patches = patches
@@ -53,7 +58,9 @@ class RepeatedWrites:
             (io, "open"): self._open_file,
             (os, "mkdir"): self._make_folder,
             (shutil, "rmtree"): self._if_own,
-            **{(os, name): self._if_own for name in ("remove", "unlink", "rename", "replace")},
+            **{(os, name): self._if_own for name in ("remove", "unlink", "rmdir")},
+            **{(os, name): self._rename for name in ("rename", "replace")},
+            (native_writes, "destination"): self._open_natively,
         }
 
     def _wrap(self, module: Any, name: str, wrapper: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,7 +82,7 @@ class RepeatedWrites:
             patches.close()
         while self._open:
             file, path = self._open.pop()
-            if self._takes_over and not file.closed:
+            if not file.closed:
                 file.flush()
                 with path.open("ab") as real:
                     os.dup2(real.fileno(), file.fileno())
@@ -90,7 +97,7 @@ class RepeatedWrites:
                 path.rmdir() if path.is_dir() else path.unlink()
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        creates = event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT)
+        creates = event in _MAKING or (event == "open" and arguments[2] & os.O_CREAT)
         named = creates and self._patches and isinstance(arguments[0], str | os.PathLike)
         if named and not os.path.lexists(arguments[0]):
             self._note(absolute(arguments[0]))
@@ -101,31 +108,61 @@ class RepeatedWrites:
     def _is_own(self, path: Path) -> bool:
         return any(it in self._made for it in (path, *path.parents))
 
-    def _open_file(
-        self, stock: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any
-    ) -> IO[Any]:
+    def _place(self, name: Any, mode: str) -> Any:
+        """Return the file to open in place of the one that is named."""
         path, anew = absolute(name), "w" in mode or "x" in mode
-        if set(mode) <= set("rbt") or self._is_own(path) or not path.is_file():
-            return stock(self._copies.get(path, name), mode, *args, **kwargs)  # type: ignore[no-any-return]
-        mode = mode.replace("x", "w")
+        taken = path.is_file() or (self._beside and not path.exists())
+        if set(mode) <= set("rbt") or self._is_own(path) or not taken:
+            return self._copies.get(path, name)
         if anew and self._takes_over:
             self._made[path] = None
-            return stock(name, mode, *args, **kwargs)  # type: ignore[no-any-return]
-        copy = self._copies.get(path) or Path(tempfile.mkdtemp(dir=self._scratch.name), path.name)
-        if "+" in mode and not anew and not copy.exists():
+            return path
+        copy = self._copies.get(path) or self._private(path)
+        if "+" in mode and not anew and not copy.exists() and path.exists():
             shutil.copyfile(path, copy)
         if anew:  # it is read from there. What is appended, the real file has already.
             self._copies[path] = copy
-        file: IO[Any] = stock(copy, mode, *args, **kwargs)
-        self._open.append((file, path))
+        return copy
+
+    def _private(self, path: Path) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch.name), path.name)
+
+    def _open_file(
+        self, stock: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any
+    ) -> IO[Any]:
+        if (place := self._place(name, mode)) is not name:
+            mode = mode.replace("x", "w")
+        file: IO[Any] = stock(place, mode, *args, **kwargs)
+        if self._takes_over and place is not name and place != absolute(name):
+            self._open.append((file, absolute(name)))
         return file
 
+    def _open_natively(self, stock: Any, name: Any, mode: str) -> Any:
+        """A resume gets no copy, which `end` could not swap for the real file."""
+        return stock(name if self._takes_over and mode != "w" else self._place(name, mode), mode)
+
     def _make_folder(self, stock: Any, name: Any, *args: Any, **kwargs: Any) -> None:
-        if self._is_own(path := absolute(name)) or not path.is_dir():
+        if self._is_own(path := absolute(name)) or not (self._beside or path.is_dir()):
             stock(name, *args, **kwargs)
 
     def _if_own(self, stock: Any, name: Any, *args: Any, **kwargs: Any) -> None:
-        path = absolute(name)
-        written_from_c = path.is_file() and path.stat().st_mtime > self._began
-        if written_from_c or self._is_own(path):
+        if self._is_own(absolute(name)):
             stock(name, *args, **kwargs)
+
+    def _rename(self, stock: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+        source, target = self._copies.get(absolute(src), absolute(src)), absolute(dst)
+        own = self._is_own(source)
+        taken = (self._beside or os.path.lexists(target)) and not self._is_own(target)
+        if not source.is_file() and (taken or not own):
+            return
+        if taken and not (own and self._takes_over):
+            self._copies[target] = target = self._private(target)
+        for path in (source, *source.rglob("*")):
+            self._note(target / path.relative_to(source))
+        if not own:
+            shutil.copyfile(source, target)
+        elif source.stat().st_dev == target.parent.stat().st_dev or source.is_dir():
+            stock(source, target)
+        else:
+            shutil.copyfile(source, target)
+            source.unlink()

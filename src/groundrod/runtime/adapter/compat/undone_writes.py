@@ -4,16 +4,10 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from shutil import copyfile
-from tempfile import mkdtemp
 from typing import Any
 
-import torch
-
 from ...common.project import absolute
-from .patching import replace
 from .repeated_writes import RepeatedWrites
 
 _JOURNALS = "made-*"
@@ -33,16 +27,12 @@ class UndoneWrites(RepeatedWrites):
         self._free = [scratch, scratch.resolve(), *apart]
         journal = scratch / _JOURNALS.replace("*", str(os.getpid()))
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        replace(torch, "save", partial(_save_by_python, torch.save))
 
     def _is_active(self) -> bool:
         return self._patches is not None
 
     def _wrappers(self) -> dict[tuple[Any, str], Callable[..., Any]]:
-        own: dict[str, Callable[..., Any]]
-        own = {"rename": self._rename, "replace": self._rename, "rmdir": self._if_own}
-        own |= {"symlink": self._link, "link": self._link}
-        return super()._wrappers() | {(os, name): it for name, it in own.items()}
+        return super()._wrappers() | {(os, name): self._link for name in ("symlink", "link")}
 
     def _note(self, path: Path) -> None:
         if not any(map(path.is_relative_to, self._free)):
@@ -53,43 +43,10 @@ class UndoneWrites(RepeatedWrites):
         real = Path(os.path.realpath(path))  # a new link may lead to the user's files
         return any(map(real.is_relative_to, self._free)) or super()._is_own(real)
 
-    def _if_own(self, stock: Any, name: Any, *args: Any, **kwargs: Any) -> None:
-        """A file that has just changed may be that of a run beside this process."""
-        if self._is_own(absolute(name)):
-            stock(name, *args, **kwargs)
-
     def _link(self, stock: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
         if not os.path.lexists(dst):
             self._note(absolute(dst))
             stock(src, dst, *args, **kwargs)
-
-    def _rename(self, stock: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        source, target = self._copies.get(absolute(src), absolute(src)), absolute(dst)
-        if os.path.lexists(target) and not self._is_own(target):
-            if not source.is_file():
-                return
-            self._copies[target] = target = Path(mkdtemp(dir=self._scratch.name), target.name)
-        if not self._is_own(source) and not source.is_file():
-            return
-        for path in (source, *source.rglob("*")):
-            self._note(target / path.relative_to(source))
-        if not self._is_own(source):
-            copyfile(source, target)
-        elif source.stat().st_dev == target.parent.stat().st_dev or source.is_dir():
-            stock(source, target)
-        else:
-            copyfile(source, target)
-            source.unlink()
-
-
-def _save_by_python(
-    stock: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any
-) -> None:
-    """Given a name, torch would open the file in C++."""
-    if not isinstance(f, str | os.PathLike):
-        return stock(obj, f, *args, **kwargs)
-    with Path(f).open("wb") as file:
-        return stock(obj, file, *args, **kwargs)
 
 
 def undo(scratch: Path) -> bool:
