@@ -82,6 +82,7 @@ class ReadFiles:
         by_path = [it for it in sorted(self._run_by_path) if is_users_file(it)]
         files = {*map(absolute, by_path)}
         modules = {name: it for name, it in _users_modules(self._before).items() if it not in files}
+        modules |= {name: it for name, it in _script().items() if it in files}
         data = [
             it for it in _data([*by_path, *named, *read], written) if it not in modules.values()
         ]
@@ -101,6 +102,14 @@ def _users_modules(known: set[str]) -> dict[str, Path]:
         if isinstance(file, str) and file.endswith(".py"):
             found[name] = absolute(file)
     return {k: it for k, it in found.items() if is_users_file(str(it))}
+
+
+def _script() -> dict[str, Path]:
+    """Return the main module, under the name by which it would be imported."""
+    main = vars(sys.modules["__main__"])
+    file = absolute(main.get("__file__") or "")
+    name = file.stem if file.suffix == ".py" and "." not in file.stem else "__script__"
+    return {getattr(main.get("__spec__"), "name", name): file}
 
 
 def _changed_at(name: str) -> int | None:

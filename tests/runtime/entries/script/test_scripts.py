@@ -4,6 +4,7 @@ import csv
 import json
 import os
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import torch
@@ -227,3 +228,29 @@ def test_folds_under_torchrun_end_as_under_ddp():
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     finish(start("train", "run.dir=run", "--", "train.py", launcher=torchrun))
     assert results() == expected
+
+
+WITH_A_HELPER = """
+import helper
+
+def main():
+    pl.Trainer(max_epochs=1, logger=False).fit(Regressor(), *loaders())
+    note(script="first", helper=helper.VERSION)
+"""
+
+
+@pytest.mark.parametrize("script", [["own/train.py"], ["-m", "own.train"]], ids=["file", "-m"])
+def test_script_and_its_modules_are_kept_and_can_be_run_as_they_were(script):
+    (folder := Path("own")).mkdir()
+    helper = Path("own/helper.py" if len(script) == 1 else "helper.py")
+    files = [helper, Path(write(WITH_A_HELPER, folder / "train.py"))]
+    helper.write_text('VERSION = "first"')
+    train(script=script)
+    with ZipFile("run/code.zip") as archive:
+        assert {*map(archive.read, archive.namelist())} == {*map(Path.read_bytes, files)}
+    for file in files:
+        file.write_text(file.read_text().replace('"first"', '"edited"'))
+    command("resume", "run", "trainer.max_epochs=2", "--saved-code")
+    output = command("resume", "run", "trainer.max_epochs=3").output
+    assert all(file.as_posix() in output.partition(" have changed")[0] for file in files)
+    assert [[*it.values()] for it in results()] == [["first"] * 2] * 2 + [["edited"] * 2]

@@ -1,17 +1,19 @@
 """Import modules from copies of their sources, in this process and in those that it starts."""
 
+import io
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import IO, Any
 
 from ...common.errors import Refusal
 from ...common.storage.code_copy import Module
 from ...common.storage.inputs import digest, digest_of
+from .patching import replace
 from .spawned import in_each_spawned_process
 
 
@@ -23,7 +25,16 @@ def import_from(modules: Mapping[str, Module]) -> None:
         if file and not copied and digest(Path(file)) != digest_of(module.source):
             raise Refusal(f"the current {name} is imported already.", "a new Python process")
     sys.meta_path.insert(0, _Finder(modules))
+    sources = {Path(it.file).resolve(): it.source for it in modules.values()}
+    replace(io, "open_code", partial(_open_copy, io.open_code, sources))  # as runpy reads a script
     in_each_spawned_process(__name__, partial(import_from, modules))
+
+
+def _open_copy(
+    stock: Callable[[str], IO[bytes]], sources: Mapping[Path, bytes], path: str
+) -> IO[bytes]:
+    source = sources.get(Path(path).resolve())
+    return stock(path) if source is None else io.BytesIO(source)
 
 
 class _Finder:

@@ -175,9 +175,11 @@ def require_main_guard() -> None:
     while frame := frame and frame.f_back:
         if frame.f_globals is vars(main):
             lines.append(frame.f_lineno)
+    with io.open_code(str(script)) as file:  # which gives a run's own copy, if that is running
+        statements = ast.parse(file.read()).body
     running = [
         ast.dump(statement)
-        for statement in ast.parse(script.read_bytes()).body
+        for statement in statements
         if any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
     ]
     guards = ("'__main__'", "parent_process", "current_process")
