@@ -52,16 +52,16 @@ class Fit:
             settings = replace(settings, run=settings.run.model_copy(update={"monitor": None}))
         self.task, self.settings, self.opened = task, settings, opened
         self.folder = RunFolder(opened.folder, opened.fit.number if opened.fit else 1)
-        self._trainer, self._variation = trainer, variation
+        self.trainer, self.variation = trainer, variation
 
     def train(
         self, stock: Callable[..., None], arguments: dict[str, Any], extra: Sequence[Callback] = ()
     ) -> None:
-        trainer, task, opened = self._trainer, self.task, self.opened
+        trainer, task, opened = self.trainer, self.task, self.opened
         if start := opened.checkpoint:
             arguments = arguments | {"ckpt_path": start, "weights_only": weights_only(start)}
             extra = [*extra, Continuing(trainer, opened.over)]
-        elif not self._variation.is_a_run:  # its own checkpoint may be past the first epochs
+        elif not self.variation.is_a_run:  # its own checkpoint may be past the first epochs
             arguments = arguments | {"ckpt_path": None}
         draws = SetupDraws(self.settings.run.seed, self.folder.random, start is not None)
         settings = replace(self.settings, logs=False) if opened.over else self.settings
@@ -71,13 +71,13 @@ class Fit:
             task.model.register_load_state_dict_pre_hook(match_keys),
         ):
             set_callbacks(trainer, [*callbacks_of(trainer), *extra])
-            attach(trainer, task, settings, opened, draws, self._variation.files(self.folder))
-            self._variation.after_attaching(trainer)
+            attach(trainer, task, settings, opened, draws, self.variation.files(self.folder))
+            self.variation.after_attaching(trainer)
             stock(**arguments)
 
     @contextmanager
     def _without_logging(self, wanted: bool) -> Iterator[None]:
-        trainer, loggers = self._trainer, self._trainer.loggers
+        trainer, loggers = self.trainer, self.trainer.loggers
         if wanted and loggers:
             trainer.loggers = [Muted(str(self.folder.path))]
         try:
@@ -90,7 +90,7 @@ class Fit:
         task, settings = self.task, replace(self.settings, draws_bar=False)
         with detaching(trainer, vars(task).values()):
             attach_for_a_scripts_test(
-                trainer, settings, self.opened, self._variation.files(self.folder)
+                trainer, settings, self.opened, self.variation.files(self.folder)
             )
             # The fit's own module and data split their rows as they did then.
             SetupDraws(settings.run.seed, self.folder.random, True).outside_a_trainer(vars(task))

@@ -2,7 +2,8 @@
 
 import copy
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,11 +12,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.strategies import Strategy, StrategyRegistry
 
+from ...adapter.compat.users_trainers import place_anew
 from ...common.config.config import Config
 from ...common.config.origins import Origin, Origins
 from ...common.errors import Refusal, suggest
 from ...common.planning.facts import Facts
-from ...common.planning.plan import OWN_STRATEGIES, Plan
+from ...common.planning.plan import OWN_STRATEGIES, SHARDED, Plan
 from ...common.user_code import current_place
 from ..machine import gather_facts
 from ..placement import listed, placed, placed_alone
@@ -32,6 +34,7 @@ class Planner:
         self._variation, self._facts = variation, facts
         self.first_ranks = Plan.current()  # in a further rank, which follows that plan
         self.has_trained = False  # after which autograd's threads make a fork unsafe
+        self.has_opened_a_fit = False
         if str(config.trainer.get("strategy")).lower().startswith(_FORKING):
             torch.set_num_threads(1)  # a fork hangs in OpenMP if its parent has used several
         self._threads = torch.get_num_threads()
@@ -83,7 +86,7 @@ class Recipe:
         self.config = variation.adapt(self.asked)
         self._strategy = copy.copy(self.config.trainer.get("strategy"))  # as yet in no Trainer
         self.plan = planner.plan(self.asked)
-        self.fitted = False
+        self._planner, self.fitted = planner, False
 
     def first_arguments(self) -> dict[str, Any]:
         return placed(self.config.trainer, self.config, self.plan)
@@ -95,6 +98,10 @@ class Recipe:
 
     def arguments_alone(self, local_rank: int) -> dict[str, Any]:
         return placed_alone(self.config.trainer, self.plan, local_rank)
+
+    def has_sharded(self) -> bool:
+        """Tell whether any fit has sharded the weights, so that the ranks stay together."""
+        return self.plan.strategy.startswith(SHARDED) and self._planner.has_opened_a_fit
 
     def keep_in(self, trainer: Trainer) -> None:
         vars(trainer).update(recipe=self)
@@ -114,6 +121,16 @@ class Recipe:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, ()
+
+
+@contextmanager
+def alone(trainer: Trainer) -> Iterator[None]:
+    """Use one process within the block, so that each row counts once. Sharded weights can't."""
+    recipe = Recipe.of(trainer)
+    with ExitStack() as stack:
+        if recipe and recipe.plan.start_method and not recipe.has_sharded():
+            stack.callback(place_anew(trainer, recipe.arguments_alone(trainer.local_rank)))
+        yield
 
 
 def _in_the_planners_terms(own: dict[str, Any]) -> dict[str, Any]:
