@@ -254,3 +254,56 @@ def test_script_and_its_modules_are_kept_and_can_be_run_as_they_were(script):
     output = command("resume", "run", "trainer.max_epochs=3").output
     assert all(file.as_posix() in output.partition(" have changed")[0] for file in files)
     assert [[*it.values()] for it in results()] == [["first"] * 2] * 2 + [["edited"] * 2]
+
+
+HISTORIES = """
+import collections, dataclasses, threading
+
+@dataclasses.dataclass
+class Meter:
+    count: int = 0
+
+class Remembering(Regressor):
+    def __init__(self):
+        super().__init__()
+        self.meter, self.alias, self.counts = Meter(), [self.net], collections.Counter(a=1)
+    def on_train_start(self):
+        self.epochs, self.lock = [], threading.Lock()
+    def on_train_epoch_end(self):
+        self.epochs.append(torch.tensor(self.current_epoch, dtype=torch.bfloat16))
+        self.meter.count += 1
+        self.counts["a"] += 1
+        self.net.seen_by = self.global_rank
+    def on_train_end(self):
+        self.epochs = torch.stack(self.epochs)
+
+class Recorder(pl.Callback):
+    def __init__(self, events):
+        self.events = events
+    def on_train_start(self, *_):
+        self.events.append("start")
+    def on_validation_end(self, trainer, module):
+        self.events.append(trainer.current_epoch)
+    def on_fit_end(self, *_):
+        self.events.append("end")
+
+def main():
+    events, model = [], Remembering()
+    meter, trainer = model.meter, pl.Trainer(max_epochs=2, callbacks=Recorder(events), logger=False)
+    trainer.fit(model, *loaders())
+    note(events=events, epochs=model.epochs.tolist(), count=meter.count, counts=model.counts,
+         rank=model.net.seen_by, alias=model.alias[0] is model.net)
+"""
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [(), FORK, (*FORK, "trainer.enable_checkpointing=false"), SPAWN, HOGWILD],
+    ids=["single", "ddp_fork", "unsaved", "ddp_spawn", "hogwild"],
+)
+@pytest.mark.thorough_except("single", "ddp_fork", "unsaved")
+def test_attributes_that_the_fit_has_set_are_there_after_it(settings):
+    write(HISTORIES)
+    train(*settings)
+    expected = {"events": [0, "start", 0, 1, "end"], "epochs": [0, 1], "count": 2}
+    assert results() == [expected | {"counts": {"a": 3}, "rank": 0, "alias": True}]
