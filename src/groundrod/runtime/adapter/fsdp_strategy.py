@@ -1,7 +1,7 @@
 """Lightning's FSDP strategy, restoring a checkpoint by the same steps as the other strategies."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from lightning.pytorch.strategies import FSDPStrategy
 from torch.optim import Optimizer
 
 from .compat.modules import without_wrappers
+from .compat.unwrapping import unwrap
 
 
 class ResumableFSDP(FSDPStrategy):
@@ -55,6 +56,8 @@ class ResumableFSDP(FSDPStrategy):
         assert self.model
         from torch.distributed.fsdp import FullyShardedDataParallel
 
+        if not FullyShardedDataParallel.fsdp_modules(self.model):
+            return optimizer.state_dict()
         with self._unsharded(rank0_only=True):
             whole = FullyShardedDataParallel.optim_state_dict(self.model, optimizer)
         if not self.is_global_zero:
@@ -62,6 +65,20 @@ class ResumableFSDP(FSDPStrategy):
         names = (name for group in whole["param_groups"] for name in group["params"])
         numbers = {name: number for number, name in enumerate(names)}
         return _rekeyed(whole, numbers)
+
+    def make_whole(self) -> None:
+        """After a fit, leave a plain module on each rank, and whole optimizers on rank 0."""
+        assert self.model
+        assert self.lightning_module
+        states = {it: self.optimizer_state(it) for it in self.optimizers}
+        unwrap(self.model, offload=self.root_device.type != "cpu")
+        self.model = self.lightning_module.cpu()
+        if not self.kwargs.get("use_orig_params"):  # they hold FSDP's flat weights, which are gone
+            self.optimizers, self.lr_scheduler_configs = [], []
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
+            if states[optimizer]:
+                optimizer.load_state_dict(states[optimizer])
 
     def _by_name(self, optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
         """Key a state by the parameters' names. Its numbers go by their places in the groups."""
@@ -76,6 +93,8 @@ class ResumableFSDP(FSDPStrategy):
         assert self.model
         from torch.distributed import fsdp  # which takes long, and only these runs need
 
+        if not fsdp.FullyShardedDataParallel.fsdp_modules(self.model):  # after `make_whole`
+            return nullcontext()
         # Offloading from the CPU would read from a buffer that is reused, or freed.
         offload = self.root_device.type != "cpu"
         return fsdp.FullyShardedDataParallel.state_dict_type(

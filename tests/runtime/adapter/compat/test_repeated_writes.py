@@ -1,6 +1,5 @@
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -70,14 +69,3 @@ def test_file_that_another_process_has_just_written_is_not_deleted():
     Path("theirs").unlink()
     writes.remove_strays()
     assert Path("theirs").exists()
-
-
-def test_rank_beside_the_first_makes_nothing_but_reads_what_it_has_written():
-    (writes := RepeatedWrites(takes_over=False)).begin(beside=True)
-    start_of_a_script("stamp").close()
-    save_by_a_rename("own")
-    assert (Path("result").read_text(), os.listdir()) == ("own", [])  # noqa: PTH208
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "file").write_text("own")
-        assert os.listdir(folder) == ["file"]  # noqa: PTH208
-    writes.remove_strays()

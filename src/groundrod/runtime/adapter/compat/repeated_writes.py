@@ -19,8 +19,6 @@ from unittest.mock import patch
 from ...common.project import absolute
 from . import native_writes
 
-_MAKING = ("os.mkdir", "tempfile.mkdtemp")
-
 
 class RepeatedWrites:
     """From `begin` to `end`, what was there before stays as it is. New files are really made.
@@ -36,15 +34,13 @@ class RepeatedWrites:
         self._open: list[tuple[IO[Any], Path]] = []
         self._scratch = tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True)
         self._patches: ExitStack | None = None
-        self._beside = False
         sys.addaudithook(self._hear)
         native_writes.hear_native_writes()
 
-    def begin(self, beside: bool = False) -> None:
-        """`beside` says that the first pass is under way now. Then nothing new is made either."""
+    def begin(self) -> None:
         if self._patches:
             return
-        patches, self._pid, self._beside = ExitStack(), os.getpid(), beside
+        patches, self._pid = ExitStack(), os.getpid()
         for (module, name), wrapper in self._wrappers().items():
             patches.enter_context(patch.object(module, name, self._wrap(module, name, wrapper)))
         self._patches = patches
@@ -97,7 +93,7 @@ class RepeatedWrites:
                 path.rmdir() if path.is_dir() else path.unlink()
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        creates = event in _MAKING or (event == "open" and arguments[2] & os.O_CREAT)
+        creates = event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT)
         named = creates and self._patches and isinstance(arguments[0], str | os.PathLike)
         if named and not os.path.lexists(arguments[0]):
             self._note(absolute(arguments[0]))
@@ -111,14 +107,13 @@ class RepeatedWrites:
     def _place(self, name: Any, mode: str) -> Any:
         """Return the file to open in place of the one that is named."""
         path, anew = absolute(name), "w" in mode or "x" in mode
-        taken = path.is_file() or (self._beside and not path.exists())
-        if set(mode) <= set("rbt") or self._is_own(path) or not taken:
+        if set(mode) <= set("rbt") or self._is_own(path) or not path.is_file():
             return self._copies.get(path, name)
         if anew and self._takes_over:
             self._made[path] = None
             return path
         copy = self._copies.get(path) or self._private(path)
-        if "+" in mode and not anew and not copy.exists() and path.exists():
+        if "+" in mode and not anew and not copy.exists():
             shutil.copyfile(path, copy)
         if anew:  # it is read from there. What is appended, the real file has already.
             self._copies[path] = copy
@@ -142,7 +137,7 @@ class RepeatedWrites:
         return stock(name if self._takes_over and mode != "w" else self._place(name, mode), mode)
 
     def _make_folder(self, stock: Any, name: Any, *args: Any, **kwargs: Any) -> None:
-        if self._is_own(path := absolute(name)) or not (self._beside or path.is_dir()):
+        if self._is_own(path := absolute(name)) or not path.is_dir():
             stock(name, *args, **kwargs)
 
     def _if_own(self, stock: Any, name: Any, *args: Any, **kwargs: Any) -> None:
@@ -152,7 +147,7 @@ class RepeatedWrites:
     def _rename(self, stock: Any, src: Any, dst: Any, **kwargs: Any) -> None:
         source, target = self._copies.get(absolute(src), absolute(src)), absolute(dst)
         own = self._is_own(source)
-        taken = (self._beside or os.path.lexists(target)) and not self._is_own(target)
+        taken = os.path.lexists(target) and not self._is_own(target)
         if not source.is_file() and (taken or not own):
             return
         if taken and not (own and self._takes_over):

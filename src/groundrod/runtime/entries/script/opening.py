@@ -127,7 +127,6 @@ class Opener:
             if self._ranks.are_apart:
                 self._ranks.pass_on(opened)
         self._ranks.meet()
-        self._planner.has_opened_a_fit = True
         first = opened.fit or own
         alarm = Alarm(config.run.checks)
         seeds.compare_with_rank_zero(self._name, first.seed, own.seed, self._rank, alarm)

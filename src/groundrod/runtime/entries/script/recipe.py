@@ -17,7 +17,7 @@ from ...common.config.config import Config
 from ...common.config.origins import Origin, Origins
 from ...common.errors import Refusal, suggest
 from ...common.planning.facts import Facts
-from ...common.planning.plan import OWN_STRATEGIES, SHARDED, Plan
+from ...common.planning.plan import OWN_STRATEGIES, Plan
 from ...common.user_code import current_place
 from ..machine import gather_facts
 from ..placement import listed, placed, placed_alone
@@ -34,7 +34,6 @@ class Planner:
         self._variation, self._facts = variation, facts
         self.first_ranks = Plan.current()  # in a further rank, which follows that plan
         self.has_trained = False  # after which autograd's threads make a fork unsafe
-        self.has_opened_a_fit = False
         if str(config.trainer.get("strategy")).lower().startswith(_FORKING):
             torch.set_num_threads(1)  # a fork hangs in OpenMP if its parent has used several
         self._threads = torch.get_num_threads()
@@ -86,7 +85,7 @@ class Recipe:
         self.config = variation.adapt(self.asked)
         self._strategy = copy.copy(self.config.trainer.get("strategy"))  # as yet in no Trainer
         self.plan = planner.plan(self.asked)
-        self._planner, self.fitted = planner, False
+        self.fitted = False
 
     def first_arguments(self) -> dict[str, Any]:
         return placed(self.config.trainer, self.config, self.plan)
@@ -98,10 +97,6 @@ class Recipe:
 
     def arguments_alone(self, local_rank: int) -> dict[str, Any]:
         return placed_alone(self.config.trainer, self.plan, local_rank)
-
-    def has_sharded(self) -> bool:
-        """Tell whether any fit has sharded the weights, so that the ranks stay together."""
-        return self.plan.strategy.startswith(SHARDED) and self._planner.has_opened_a_fit
 
     def keep_in(self, trainer: Trainer) -> None:
         vars(trainer).update(recipe=self)
@@ -125,10 +120,10 @@ class Recipe:
 
 @contextmanager
 def alone(trainer: Trainer) -> Iterator[None]:
-    """Use one process within the block, so that each row counts once. Sharded weights can't."""
+    """Use one process within the block, so that each row counts once."""
     recipe = Recipe.of(trainer)
     with ExitStack() as stack:
-        if recipe and recipe.plan.start_method and not recipe.has_sharded():
+        if recipe and recipe.plan.start_method:
             stack.callback(place_anew(trainer, recipe.arguments_alone(trainer.local_rank)))
         yield
 

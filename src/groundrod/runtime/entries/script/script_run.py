@@ -11,11 +11,11 @@ from lightning.pytorch import Trainer
 
 from ...adapter.compat.repeated_writes import RepeatedWrites
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
+from ...adapter.fsdp_strategy import ResumableFSDP
 from ...adapter.read_files import read_files
 from ...adapter.safeguards import heartbeat
 from ...adapter.supervised_trainer import send_failure
 from ...common.errors import Refusal
-from ...common.planning.plan import SHARDED
 from ...common.protocol.channel import ask, tell
 from ...common.protocol.messages import (
     Assignment,
@@ -141,7 +141,9 @@ class ScriptRun:
 
     def _go_on(self, fit: Fit) -> None:
         """Return to the script, with the same random numbers in every rank and launch."""
-        if has_followers(plan := fit.settings.plan) and not plan.strategy.startswith(SHARDED):
+        if isinstance(fit.trainer.strategy, ResumableFSDP):
+            fit.trainer.strategy.make_whole()
+        if has_followers(fit.settings.plan):
             self._ranks.part()
             if self._rank and not isinstance(message := self._ranks.pass_on(), Opened):
                 self._leave(message)
@@ -172,9 +174,6 @@ class ScriptRun:
 
     def _end(self, status: int, error: Exception | None) -> int:
         self._writes.end()
-        together = self._returned and not self._ranks.are_apart
-        if self._rank and together and not status:  # sharded weights have kept it to the end
-            self._leave(())
         if self._ranks.are_apart and not self._rank:
             self._ranks.pass_on(read_files().written())
         failed_fit = self._error and self._error[1]
