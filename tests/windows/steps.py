@@ -159,6 +159,27 @@ def repeat():
     assert "Deleted 2 file(s)" in call("my_project", "prune", "runs/seeds", "--yes")
 
 
+def script():
+    """Of two fits on two ranks. It is stopped in the second, and must end as an unbroken one."""
+    words = ["train", "trainer.strategy=ddp", "trainer.devices=2", "run.dir=run", "--", "train.py"]
+    for name in ("whole", "broken"):
+        Path(name).mkdir()
+        Path(name, "train.py").write_bytes(Path(__file__).with_name("two_fits.py").read_bytes())
+    with contextlib.chdir("whole"):
+        assert "Traceback" not in (output := call("my_project", *words)), output
+    with contextlib.chdir("broken"):
+        stopping = os.environ | {"MY_PROJECT_STOP_FILE": str(Path("stop").absolute())}
+        process = start("my_project", *words, env=stopping | {"STOPS": "1"})
+        output = process.communicate(timeout=600)[0]
+        assert (process.returncode, "Traceback" in output) == (143, False), output
+        assert "resumed from last.ckpt" in (output := call("my_project", "resume", "run")), output
+    whole, broken = (Path(it, "results.txt").read_text().splitlines() for it in ("whole", "broken"))
+    assert (len(whole), whole) == (2, broken), (whole, broken)
+    for name in ("whole", "broken"):
+        files = sorted(it.name for it in Path(name, "out").glob("*/*.*"))
+        assert files == ["best.ckpt", "best.ckpt", "weights.pt", "weights.pt"], files
+
+
 def refusal():
     output = call("my_project", "train", "trainer.strategy=ddp_fork", expect=2)
     assert "which Windows does not have" in output
@@ -186,7 +207,7 @@ if __name__ == "__main__":
     sys.path.insert(0, os.environ["PYTHONPATH"])
     failed = False
     runs = (ddp, ddp_spawn, hogwild, a3c, evolve, resume, background, evaluate, interrupt)
-    for step in (*runs, sweep, repeat, tune, refusal, doctor, update):
+    for step in (*runs, script, sweep, repeat, tune, refusal, doctor, update):
         if step.__name__ in sys.argv[1:] or not sys.argv[1:]:
             began, verdict = time.monotonic(), "passed"
             try:
