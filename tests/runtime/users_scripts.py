@@ -89,6 +89,7 @@ FOLDS = """
 def main():
     shutil.rmtree("out", ignore_errors=True)
     os.mkdir("out")
+    log = open("log", "a", buffering=1)
     for fold in "abc":
         train, val = loaders()
         best = ModelCheckpoint(f"out/{fold}", monitor="val_loss")
@@ -98,6 +99,7 @@ def main():
         tested = trainer.test(Regressor(), val, best.best_model_path, verbose=False)[0]
         metrics = {"steps": trainer.global_step, "score": best.best_model_score.item()}
         note(fold=fold, last=weights(model), drawn=torch.rand(()).item(), **metrics, **tested)
+        print(fold, file=log)
 """
 DDP = ("trainer.strategy=ddp", "trainer.devices=2")
 

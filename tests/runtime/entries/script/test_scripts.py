@@ -84,6 +84,7 @@ def test_resume_of_several_fits_trains_no_finished_one_again(settings):
     command("resume", "run", deadline=200)
     assert (results(), logged("val_loss"), len(logged("test_rows"))) == (expected, curve, 3)
     assert sorted(Path("steps").read_text().splitlines()) == steps
+    assert Path("log").read_text().split() == ["a", "b", "c"]
     assert len([*Path("out").glob("*/*.ckpt")]) == 3
 
 

@@ -72,11 +72,12 @@ class RepeatedWrites:
 
         return staticmethod(wrapped)  # like a built-in, it takes no `self` as a class's attribute
 
-    def end(self) -> None:
+    def end(self, for_now: bool = False) -> None:
+        """`for_now` says that more lines will be repeated, so the open files remain copies."""
         patches, self._patches = self._patches, None
         if patches:
             patches.close()
-        while self._open:
+        while self._open and not for_now:
             file, path = self._open.pop()
             if not file.closed:
                 file.flush()

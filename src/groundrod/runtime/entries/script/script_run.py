@@ -115,7 +115,7 @@ class ScriptRun:
             with alone(trainer):
                 return stock(**arguments)
         self._opener.prepare(trainer, recipe, arguments)
-        self._writes.end()
+        self._writes.end(for_now=self._opener.repeats)
         fit = self._latest = self._opener.open(trainer, recipe, task_in(arguments))
         try:
             self._train(fit, stock, arguments)

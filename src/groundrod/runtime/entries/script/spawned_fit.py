@@ -34,7 +34,7 @@ def train_in_new_ranks(
             try:
                 _without_batches(fit).train(stock, arguments, [receiving])
             finally:
-                writes.end()
+                writes.end(for_now=fit.opened.over)
 
 
 def _without_batches(fit: Fit) -> Fit:
