@@ -9,12 +9,15 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "runtime"))
 
 from doc_tables import replace_table
 
+import preloading
 import situations
 from situations import SITUATIONS, Outcome, needs_one_process
 
@@ -31,11 +34,10 @@ STOCK_FLAG = "ddp_find_unused_parameters_true"
 
 def outcome(words_in):
     """Run Python in a new folder, with the words that `words_in` makes for it."""
-    settings = {"PYTHONPATH": str(HERE), "WANDB_MODE": "disabled", "CUDA_VISIBLE_DEVICES": "-1"}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         options = {"stdout": log, "stderr": log, "start_new_session": True, "cwd": folder}
         words = [sys.executable, *words_in(Path(folder))]
-        with subprocess.Popen(words, env=os.environ | settings, **options) as process:
+        with subprocess.Popen(words, **options) as process:
             try:
                 code = process.wait(DEADLINE)
             except subprocess.TimeoutExpired:
@@ -117,7 +119,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", help="run only these, and publish nothing")
     chosen = parser.parse_args().modules
-    with ThreadPoolExecutor(2) as pool:
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(HERE)]))
+    os.environ.update(PYTHONPATH=paths, WANDB_MODE="disabled", CUDA_VISIBLE_DEVICES="-1")
+    with ExitStack() as stack:
+        if sys.platform == "linux":
+            variables = stack.enter_context(preloading.server())
+            os.environ.update(variables())
+        pool = stack.enter_context(ThreadPoolExecutor(3))  # some runs only wait
         rows = list(pool.map(row, [it for it in SITUATIONS if not chosen or it.module in chosen]))
     if not chosen:
         names = [f"`{name}`" for name in STRATEGIES]
