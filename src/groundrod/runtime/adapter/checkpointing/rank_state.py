@@ -98,6 +98,6 @@ def _callbacks_metrics(trainer: Trainer) -> dict[str, Metric]:
     found: dict[str, Metric] = {}
     for callback in vars(trainer)["callbacks"]:
         for name, value in vars(callback).items():
-            if isinstance(value, Metric):
+            if Metric in type(value).__mro__:  # isinstance would ask each of its many subclasses
                 found |= _metrics(value, f"{callback.state_key}.{name}")
     return found
