@@ -19,6 +19,7 @@ from warm import linux  # only: template
     ],
 )
 @pytest.mark.thorough_except("ddp-*", "ddp_spawn-*", "hogwild-*")  # only: template
+@pytest.mark.preloaded(but="*ddp_spawn*")  # only: template
 def test_strategy_learns_in_one_run(strategy, devices, workers):
     run = train(
         tiny_config(),

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -215,8 +216,9 @@ def test_error_in_a_constructor_has_its_line():
     assert f"{Path(__file__).name}:{line}" in train(Unpacks, expect=2)
 
 
+@pytest.mark.preloaded
 def test_plan_gives_no_cpu_to_workers_that_plain_loaders_dont_have():
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     settings = words(plain_modules.Ordinary, "trainer.accelerator=auto")
     plan = json.loads(finish(start("plan", *settings, "--gpus=1", "--cpus=8", "--json")).output)
     assert (plan["num_workers"], plan["threads"], plan["sets_workers"]) == (0, 8, False)

@@ -29,7 +29,8 @@ def rows():
         for strategy, ranks in runs:
             name, run = situation.module, (strategy, ranks)
             quick = run == ("ddp_fork", 2) or name in QUICK.get(run, ())
-            marks = () if quick else pytest.mark.thorough
+            marks = [] if quick else [pytest.mark.thorough]
+            marks += [pytest.mark.preloaded] * (strategy in STARTED_ANEW)
             yield pytest.param(situation, *run, id=f"{name}-{strategy}-{ranks}", marks=marks)
 
 

@@ -113,6 +113,7 @@ def test_eval_predict_and_export(release, run):
 
 
 @each_run
+@pytest.mark.preloaded
 def test_resume_goes_on_as_the_release_did(release, run):
     before, rows = summary(run), table(f"{run}/metrics.csv")
     assert checkpoint(run)["run_position"]["epoch_over"] == (run != "runs/stopped")

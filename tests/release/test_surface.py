@@ -126,6 +126,7 @@ def test_config_key_takes_its_values(key):
     assert main(["plan", str(CONFIG), f"{key}x=1"]) == 2
 
 
+@pytest.mark.preloaded
 def test_defaults_and_the_files_of_a_run():
     Path("bare.yaml").write_text(
         "model: {_target_: pinned_task.Model}\ndata: {_target_: pinned_task.Data}\n"
@@ -145,6 +146,7 @@ def test_defaults_and_the_files_of_a_run():
 
 
 @linux
+@pytest.mark.preloaded
 def test_exit_codes():
     command("train", CONFIG, "run.sede=1", expect=2)
     os.environ["STOP_AT"] = "3"
@@ -292,6 +294,7 @@ def test_public_names_of_the_second_release():
     assert (trained.data.in_memory, trained.config.trainer.max_epochs) == (True, 2)
 
 
+@pytest.mark.preloaded
 def test_run_returns_a_result_or_raises():
     settings = {"run.dir": Path("here"), "wandb.mode": "disabled"}
     result = groundrod.run(CONFIG, settings)

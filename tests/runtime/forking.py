@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import itertools
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import time
 import traceback
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from functools import partial
 from unittest.mock import patch
 
@@ -16,16 +18,23 @@ import pytest
 import torch
 from torch import distributed
 
+import preloading
+from preloaded import huge_pages
+
 BASELINES = "TEST_BASELINES"  # names the folder in which a session keeps its unbroken runs
+PYTEST, FORKS = os.getpid(), itertools.count(1)
 
 
 def fork(function, out, err):
+    if os.getpid() == PYTEST and next(FORKS) % 25 == 3:  # a few forks don't repay it
+        huge_pages.gather()
     if pid := os.fork():
         return pid
     code = 70
     try:
         gc.freeze()  # or a collection would copy all of pytest's memory, page by page
         os.setpgid(0, 0)
+        os.fsync = os.fstat  # which fails alike. Only a power cut could tell the two apart.
         torch.set_num_threads(1)  # remakes torch's pool now, or autograd's threads race to do so
         for name, source, number in (("stdout", out, 1), ("stderr", err, 2)):
             os.dup2(source, number)
@@ -64,9 +73,21 @@ def as_rank(rank, ranks):
 def pytest_configure(config):
     config.addinivalue_line("markers", "in_fork: trains or patches, so it runs in a fork")
     config.addinivalue_line("markers", "warm: its harness.train forks, where that is safe")
+    config.addinivalue_line("markers", "preloaded(but=glob): its new programs skip their imports")
     if not hasattr(config, "workerinput"):  # the workers of xdist inherit the variable
         os.environ[BASELINES] = tempfile.mkdtemp(prefix="baselines-")
         config.add_cleanup(partial(shutil.rmtree, os.environ[BASELINES]))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests' imports make millions of objects that live to the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +96,21 @@ def warm_if_marked(request, monkeypatch):
         import warm
 
         monkeypatch.setattr(request.module, "train", warm.train)
+
+
+@pytest.fixture(scope="session")
+def preloading_server():
+    with preloading.server() as variables:
+        yield variables
+
+
+@pytest.fixture(autouse=True)
+def preloaded_if_marked(request, monkeypatch):
+    mark = request.node.get_closest_marker("preloaded") if sys.platform == "linux" else None
+    if mark and not fnmatchcase(request.node.name, mark.kwargs.get("but", "")):
+        for name, value in request.getfixturevalue("preloading_server")().items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.syspath_prepend(preloading.FOLDER)  # run() makes its PYTHONPATH from this
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ def test_two_processes_twice_in_a_real_kernel():
     assert len(list(Path("runs").iterdir())) == 2
 
 
+@pytest.mark.preloaded
 def test_interrupt_without_a_signal_stops_the_run_and_saves():
     """This is how a notebook's kernel is interrupted on Windows. It ends no blocking call."""
     over = threading.Event()

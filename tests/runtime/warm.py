@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-import importlib
+import importlib.metadata
 import json
 import os
 import platform
@@ -11,19 +11,20 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
-from multiprocessing.connection import Listener
+from multiprocessing import connection
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import torch
 from lightning.fabric.utilities import registry
+from lightning_utilities.core.imports import RequirementCache
 
 from groundrod import cli
 from groundrod.runtime.common import early_ranks
-from groundrod.runtime.common.config import secret_scan
+from groundrod.runtime.common.config import secret_scan, trainer_keys
 from groundrod.runtime.common.protocol import channel
 from groundrod.runtime.supervisor import job, reaper
 from groundrod.runtime.supervisor.forked_job import ForkedJob
@@ -50,6 +51,19 @@ prepare_for_forks()
 platform.processor()
 entry_points = cache(registry.entry_points)  # which reads a file of every installed package
 entry_points(group="lightning.pytorch.callbacks_factory")
+entry_points(group="torch.distributed.backends")
+for module in (
+    "lightning.fabric.accelerators.xla",
+    "lightning.pytorch.loggers.wandb",
+    "torchmetrics.metric",
+):
+    for value in vars(importlib.import_module(module)).values():
+        if isinstance(value, RequirementCache):
+            bool(value)
+trainer_keys._trainers_arguments()
+# With each seed, torch formats the whole stack, pytest's too, for a GPU that may come up later.
+for name in ("cuda", "mtia", "xpu"):
+    getattr(torch, name).traceback = SimpleNamespace(format_stack=list)
 
 
 @cache
@@ -75,7 +89,7 @@ class GroupedJob(ForkedJob):
 
 def listener_that_forks_close(*arguments, **options):
     """Or a job would wait at its own door for a dead supervisor."""
-    listener = Listener(*arguments, **options)
+    listener = connection.Listener(*arguments, **options)
     os.register_at_fork(after_in_child=listener._listener._socket.close)
     return listener
 
@@ -122,6 +136,7 @@ def launch(arguments, output, fault=None):
         patch.object(channel, "Listener", listener_that_forks_close).start()
         patch.object(reaper, "watching", lambda name: contextlib.nullcontext({})).start()
         patch.object(registry, "entry_points", entry_points).start()
+        patch.object(importlib.metadata, "entry_points", entry_points).start()
         patch.object(secret_scan, "secrets_in_file", scan).start()
         return cli.main([str(word) for word in arguments])
 
@@ -129,12 +144,10 @@ def launch(arguments, output, fault=None):
 
 
 def wait(pid, deadline=60):
-    end = time.monotonic() + deadline
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        time.sleep(0.01)
-        if time.monotonic() > end:
+    with os.fdopen(os.pidfd_open(pid)) as ended:
+        if not connection.wait([ended], deadline):
             os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(ended[1])
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def run_command(*arguments, fault=None, deadline=60):

@@ -129,6 +129,7 @@ def test_seeded_kills_lose_nothing():
     assert (torment.tally["kills"], torment.tally["identical runs"]) == (3, 1)
 
 
+@pytest.mark.preloaded
 def test_two_srun_tasks_make_one_run_and_both_stop_when_one_is_told():
     with socket.create_server(("127.0.0.1", 0)) as free:
         os.environ["MASTER_PORT"] = str(free.getsockname()[1])

@@ -64,6 +64,7 @@ def test_outside_module_trains_from_its_class_name_alone(outside):
 
 
 @pytest.mark.warm
+@pytest.mark.preloaded
 def test_error_in_one_rank_is_shown_once_and_fails_the_run(outside):
     run = train(*outside, "model.fail_on=1", expect=1)
     assert run.output.count("KeyError: 'the real cause'") == 1

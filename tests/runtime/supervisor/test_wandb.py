@@ -134,6 +134,7 @@ def test_online_two_ranks_make_one_finished_run(server):
     assert_no_key_in(run.folder)
 
 
+@pytest.mark.preloaded
 def test_training_finishes_when_the_server_vanishes(server):
     os.environ["WANDB_FINISH_TIMEOUT"] = "2"
     process = start("train", tiny_config(), "trainer.max_epochs=20")

@@ -101,6 +101,7 @@ def test_correct_script_passes_downloads_once_and_leaves_its_folder_as_it_was():
     assert Path("kept/downloads").read_text() == "once"
 
 
+@pytest.mark.preloaded
 def test_mistaken_script_without_a_main_guard():
     found = json.loads(check(MISTAKEN, expect=1))["findings"]
     assert [(it["fails"], (it["code"] or it["where"])[:12]) for it in found] == [

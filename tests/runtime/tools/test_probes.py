@@ -91,6 +91,7 @@ def test_no_working_link_is_refused_with_a_command():
     assert "trainer.devices=1" in caught.value.fix
 
 
+@pytest.mark.preloaded
 def test_doctor_tries_everything_and_tells_no_secret():
     os.environ["WANDB_API_KEY"] = key = "0123456789" * 4
     output = finish(start("doctor", "--json")).output

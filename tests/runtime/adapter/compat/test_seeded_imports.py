@@ -36,6 +36,7 @@ def test_each_configs_imports_start_from_its_seed(monkeypatch):
     assert drawn[0] == drawn[1]
 
 
+@pytest.mark.preloaded
 def test_a_spawned_process_draws_the_same_as_it_imports(monkeypatch):
     Path("drawing.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(Path.cwd())

@@ -142,6 +142,7 @@ def test_f4_bound_collate_fn_is_named_in_the_helper_and_in_a_plain_loader():
     assert "Traceback" not in run.output
 
 
+@pytest.mark.preloaded
 def test_script_without_a_main_guard_gets_one_message():
     Path("script.py").write_text(
         "import lightning, tiny\nfrom groundrod.runtime import HogwildStrategy\n"

@@ -189,6 +189,7 @@ class Talkative(tiny.Line):
 
 @linux
 @pytest.mark.parametrize("typed", [True, False])
+@pytest.mark.preloaded
 def test_no_file_and_no_output_of_a_run_has_it(typed):
     os.environ.update({"WANDB_MODE": "offline"} | ({} if typed else {"HF_TOKEN": SECRET}))
     setting = f"model.token={SECRET if typed else '${oc.env:HF_TOKEN}'}"

@@ -72,6 +72,7 @@ def test_main_guard_is_needed_only_where_processes_are_spawned():
     train()
 
 
+@pytest.mark.preloaded
 def test_seed_that_differs_between_ranks_or_launches_stops_the_run():
     script("torch.manual_seed(os.getpid())", PLAIN)
     assert "on rank 1. So each rank may split the data" in train(*DDP, expect=1)

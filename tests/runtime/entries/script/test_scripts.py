@@ -35,6 +35,7 @@ def logged(name):
     [((), 1, 36), (DDP, 2, 18), (SPAWN, 2, 18), (HOGWILD, 2, 18)],
     ids=["single", "ddp", "ddp_spawn", "hogwild"],
 )
+@pytest.mark.preloaded
 def test_what_follows_the_fit_happens_once_with_whole_results(settings, ranks, steps):
     write(DRAWS_AT_THE_TOP + USUAL)
     train(*settings, script=["train.py", "--lr", "0.02"])
@@ -70,6 +71,7 @@ def test_resume_ends_as_an_unbroken_run_although_the_script_names_a_new_folder(s
 
 
 @pytest.mark.parametrize("settings", [(), DDP, FORK], ids=["single", "ddp", "ddp_fork"])
+@pytest.mark.preloaded
 def test_resume_of_several_fits_trains_no_finished_one_again(settings):
     in_new_folder("whole", FOLDS)
     train(*settings)
@@ -105,6 +107,7 @@ def main():
 
 
 @pytest.mark.parametrize(("settings", "steps"), [((), 12), (DDP, 6)], ids=["single", "ddp"])
+@pytest.mark.preloaded
 def test_one_trainer_searches_and_fits_twice_and_is_then_as_lightning_made_it(settings, steps):
     write(STAGES)
     train(*settings)
@@ -175,6 +178,7 @@ def main(config):
 """
 
 
+@pytest.mark.preloaded
 def test_hydra_script_has_one_output_folder_over_its_ranks_and_a_resume():
     pytest.importorskip("hydra")
     write(HYDRA)
@@ -198,6 +202,7 @@ def main():
 """
 
 
+@pytest.mark.preloaded
 def test_script_keeps_one_wandb_run_of_its_own_beside_the_runs():
     write(OWN_WANDB)
     train(*DDP, "wandb.mode=offline")
