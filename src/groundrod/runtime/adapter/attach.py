@@ -14,6 +14,7 @@ from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
 from .checkpointing.periodic import PeriodicCheckpoint
+from .checkpointing.reading import saved_step
 from .checkpointing.resume import Resumer
 from .checkpointing.users_files import UsersFiles
 from .checkpointing.weights import InitialWeights
@@ -28,6 +29,7 @@ from .logger import HiddenHyperparameters, NumbersLogger, RunLogger
 from .memory_format import LAYOUTS
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
+from .one_model import OneModel
 from .order import in_order
 from .process_setup import RankSetup
 from .progress import Progress
@@ -36,9 +38,10 @@ from .safeguards.alarm import Alarm
 from .safeguards.callback import Safeguards
 from .safeguards.heartbeat import Phases
 from .safeguards.monitor import MonitorCheck
-from .seeding import RankSeeds
+from .seeding import Seeds
 from .settings import Settings
 from .setup_draws import SetupDraws
+from .steps import Steps
 from .supervised_trainer import SupervisedTrainer
 from .task import Task
 from .throughput import Throughput
@@ -54,17 +57,20 @@ def attach(
 ) -> None:
     """Call this just before `fit`."""
     run, plan, folder = settings.run, settings.plan, files.folder
-    alarm, loaders, safeguards = Alarm(run.checks), _loaders(settings), Safeguards(run.checks)
-    resumer = Resumer(settings, opened, loaders)
-    if plan.start_method == "fork" and plan.ranks > 1:
-        safeguards.shared_files.before_ranks_fork(vars(task))
+    alarm = Alarm(run.checks)
+    steps = Steps(settings, saved_step(opened.checkpoint) if opened.checkpoint else None)
+    loaders = steps.dealer = _loaders(settings, steps)
+    resumer = Resumer(settings, opened, loaders, steps)
 
-    ours = [RankSetup(plan, run), RankSeeds(run.seed), loaders, Milestones(), safeguards, resumer]
+    ours = [RankSetup(plan, run), steps, Seeds(run.seed, plan.strategy != "hogwild"), loaders]
+    ours += [Milestones(), Safeguards(run.checks), resumer]
     ours.append(LengthCheck(settings.origins))
     if settings.initial_weights and not opened.checkpoint:
         ours.append(InitialWeights(settings.initial_weights))
     if plan.start_method:
-        ours.append(MetricPooling(plan.strategy != "hogwild", alarm))
+        ours.append(MetricPooling(plan.strategy != "hogwild", alarm, loaders))
+    if plan.ranks > 1 and plan.strategy != "hogwild":
+        ours.append(OneModel(steps))
     if plan.memory_format:
         ours.append(LAYOUTS[plan.memory_format]())
     if run.fused_optimizer:
@@ -111,10 +117,10 @@ def attach_without_a_supervisor(trainer: Trainer, settings: Settings, folder: Ru
 
 def _set_up(settings: Settings) -> list[Callback]:
     run = settings.run
-    return [RankSetup(settings.plan, run), RankSeeds(run.seed), _loaders(settings)]
+    return [RankSetup(settings.plan, run), Seeds(run.seed), _loaders(settings)]
 
 
-def _loaders(settings: Settings) -> LoaderSetup:
+def _loaders(settings: Settings, steps: Steps | None = None) -> LoaderSetup:
     run, plan = settings.run, settings.plan
     return LoaderSetup(
         run.seed,
@@ -122,6 +128,7 @@ def _loaders(settings: Settings) -> LoaderSetup:
         even_training=plan.strategy != "hogwild",
         even_validation=plan.strategy.startswith(SHARDED),  # each forward pass gathers the weights
         workers=None if run.workers == "keep" else plan.num_workers,
+        steps=steps,
     )
 
 
@@ -138,7 +145,7 @@ def _supervise(
     if opened and settings.logs:
         trainer.loggers = _loggers(trainer, settings, opened)
     supervised = mix_into(trainer, SupervisedTrainer)
-    supervised.users_files = files
+    supervised.users_files, supervised.forks = files, settings.plan.start_method == "fork"
     later = opened and opened.fit and (opened.fit.number > 1 or opened.over)  # it reads outputs
     supervised.notes_files = not later and any(isinstance(it, Milestones) for it in ours)
     supervised.sends_errors = not settings.in_a_script or trainer.world_size > 1

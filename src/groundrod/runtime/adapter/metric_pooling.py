@@ -13,7 +13,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from ..parallel import peers
 from .compat import loop_events, loop_state
 from .compat.result_collection import Logged, PooledResults, pool_results
-from .loaders.callback import only_repeats
+from .compat.turn_loop import in_rounds
+from .loaders.callback import LoaderSetup
 from .safeguards.alarm import Alarm
 from .safeguards.partial_scores import check_scores
 from .throughput import count_rows
@@ -26,6 +27,8 @@ def combine(entries: Sequence[Logged], on_step: bool) -> float:
         entries = [each for each in entries if each.age == min(e.age for e in entries)]
     if first.rank_zero_only:
         return first.value
+    if on_step and not first.sync_dist and entries[0].batch is not None:  # as on one process
+        return max(entries, key=lambda each: each.batch or 0).value
     values = [each.value for each in entries]
     if first.reduce in ("min", "max"):
         pick = min if first.reduce == "min" else max
@@ -50,8 +53,8 @@ class MetricPooling(Callback, loop_events.LoopListener):
     A step's values are pooled in each step only if something needs that, and never under Hogwild.
     """
 
-    def __init__(self, in_lockstep: bool, alarm: Alarm) -> None:
-        self._in_lockstep = in_lockstep
+    def __init__(self, in_lockstep: bool, alarm: Alarm, loaders: LoaderSetup) -> None:
+        self._in_lockstep, self._loaders = in_lockstep, loaders
         self._alarm = alarm
         self._steps = self._validated_rows = 0
         self._each_step = False
@@ -74,16 +77,19 @@ class MetricPooling(Callback, loop_events.LoopListener):
         self._steps += 1
         # A rank can't know whether another logs with sync_dist, so all ask at steps 1, 2, 4, ...
         asks = self._steps.bit_count() == 1
-        if self._in_lockstep and (self._each_step or self._decides_by_steps or asks):
-            own = self._training.own_values(on_step=True)
-            own = [each for each in own if each.sync_dist or self._decides_by_steps]
-            self._each_step |= self._pool(self._training, own, on_step=True)
+        turns = in_rounds(trainer)
+        wanted = self._decides_by_steps or (turns and loop_state.logs_this_step(trainer))
+        if self._in_lockstep and (self._each_step or wanted or asks):
+            own = [it for it in self._training.own_values(on_step=True) if it.sync_dist or wanted]
+            pooled = self._pool(self._training, own, on_step=True)
+            self._each_step |= any(entries[0].sync_dist for entries in pooled)
         self._training.tick()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated_rows = 0
         loaders = loop_state.validation_loaders(trainer)
-        self._repeated = {number for number, each in enumerate(loaders) if only_repeats(each)}
+        repeat = self._loaders.only_repeat
+        self._repeated = {number for number, each in enumerate(loaders) if id(each) in repeat}
 
     def on_validation_batch_start(
         self,
@@ -118,8 +124,10 @@ class MetricPooling(Callback, loop_events.LoopListener):
     def _pool_training_epoch(self) -> None:
         self._pool(self._training, self._training.own_values(on_step=False), on_step=False)
 
-    def _pool(self, results: PooledResults, own: list[Logged], on_step: bool) -> bool:
-        """Exchange and publish the values. Return whether any rank had one."""
+    def _pool(self, results: PooledResults, own: list[Logged], on_step: bool) -> list[list[Logged]]:
+        """Exchange and publish the values, and return each name's entries."""
+        if on_step and (turns := in_rounds(self._trainer)):
+            own = [replace(it, batch=turns.own or 0) for it in own]
         module = self._trainer.lightning_module
         by_key = _by_key(peers.gather(own))
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
@@ -136,7 +144,7 @@ class MetricPooling(Callback, loop_events.LoopListener):
         if self._trainer.is_global_zero:
             per_epoch = [entries for entries in by_key.values() if _is_per_epoch(entries[0])]
             check_scores(module, per_epoch, self._alarm)
-        return bool(by_key)
+        return list(by_key.values())
 
 
 def _by_key(ranks: Iterable[list[Logged]]) -> dict[str, list[Logged]]:

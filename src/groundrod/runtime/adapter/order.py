@@ -20,20 +20,24 @@ from .logger import HiddenHyperparameters
 from .memory_format import ChannelsLast, StandardLayout
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
+from .one_model import OneModel
 from .process_setup import RankSetup
 from .progress import Progress
 from .review import Reviewer
 from .safeguards.callback import Safeguards
 from .safeguards.heartbeat import Phases
 from .safeguards.monitor import MonitorCheck
-from .seeding import RankSeeds
+from .seeding import Seeds
+from .steps import Steps
 from .throughput import Throughput
 
 BEFORE_THE_USERS = (
     InitialWeights,  # any other on_fit_start may read the weights
     RankSetup,  # makes the process group that the others use
-    RankSeeds,  # every later hook draws from the stream that it has chosen
+    Steps,  # any other may read the Trainer's counts
+    Seeds,  # every later hook draws from the stream that it has chosen
     LoaderSetup,
+    OneModel,  # the user's callbacks read the merged statistics
     MetricPooling,  # the user's callbacks read the pooled values
     Phases,
     Milestones,  # a resumed run's folder is open before the user's on_train_start logs

@@ -1,24 +1,28 @@
-"""Which random numbers the ranks share, and which are their own."""
+"""Whom the random numbers of each moment belong to: a batch, a step, or a hook between them."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..parallel.random_state import get_random_state, set_random_state
-from ..parallel.random_streams import seed_stream
-from .compat import loop_events
+from ..parallel.coins import SharedCoins
+from ..parallel.random_streams import seed_of, seed_on, seed_stream, seed_torch
+from .compat import loop_events, loop_state
+
+_LOADERS, _START, _BATCH, _STEP, _VALIDATION, _VALIDATED, _EPOCH_END, _END, _SCORED = range(-1, 8)
 
 
-class RankSeeds(Callback, loop_events.LoopListener):
-    """Gives each rank its own numbers for its batches, so that dropout and exploration differ.
+class Seeds(Callback, loop_events.LoopListener):
+    """A batch has its numbers from its transfer to the end of its backward pass.
 
-    The hooks around the batches draw alike on all ranks. They may shuffle a dataset or reset a
-    layer, and every rank must get the same result.
+    All else draws alike on all ranks. It may add noise to the gradients, shuffle a dataset or reset
+    a layer, and every rank must get the same result. Nothing here is carried on, so a resumed run
+    needs no generator's state.
     """
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-        self._kept: dict[str, Any] | None = None  # the stream that waits while another is in use
+    def __init__(self, seed: int, in_lockstep: bool = True) -> None:
+        self._seed, self._in_lockstep = seed, in_lockstep
+        self._coins = ExitStack()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
@@ -28,57 +32,79 @@ class RankSeeds(Callback, loop_events.LoopListener):
         # Loaders that are made anew for an epoch must split their data alike on all ranks.
         trainer = self._trainer
         if vars(trainer)["reload_dataloaders_every_n_epochs"] and trainer.current_epoch:
-            seed_stream(self._seed, -1, trainer.current_epoch)
-
-    def before_training_loaders(self, count: int) -> None:
-        self._borrow(stream=self._trainer.global_rank)  # a stream's first batch is fetched now
-
-    def after_training_loaders(self) -> None:
-        self._give_back()
+            seed_stream(self._seed, _LOADERS, trainer.current_epoch)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        seed_stream(self._seed, 0)
+        seed_stream(self._seed, _START)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # By epoch, so that a resumed run goes on with new numbers instead of the first ones again.
-        seed_stream(self._seed, 0, trainer.current_epoch + 1)
+        seed_stream(self._seed, _START, trainer.current_epoch)
 
-    def before_epoch(self) -> None:
-        if rank := self._trainer.global_rank:
-            seed_stream(self._seed, rank, self._trainer.current_epoch + 1)
+    def after_fetch(self, number: int | None) -> None:
+        trainer, self._is_the_steps = self._trainer, not self._in_lockstep
+        device, ranks = trainer.strategy.root_device, trainer.world_size
+        batch = self._seed, _BATCH, trainer.current_epoch, -1 if number is None else number
+        self._is_manual = not trainer.lightning_module.automatic_optimization
+        if not (self._is_manual and self._in_lockstep and ranks > 1):
+            seed_on(device, *batch)
+            return
+        # Here a coin may decide which optimizer steps. Only torch's larger draws are the batch's.
+        self._step = self._seed, _STEP, trainer.current_epoch, batch[-1] // ranks
+        seed_on(device, *self._step)
+        seed_torch(device, seed_of(*batch))
+        self._coins.close()
+        self._coins.enter_context(SharedCoins(*self._step))
+
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._is_manual and loop_state.step_is_due(trainer):
+            self._seed_the_step()
+
+    def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
+        if not self._is_manual:
+            self._seed_the_step()
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if self._is_manual:
+            self._coins.close()
+            self._seed_the_step()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self._coins.close()
+
+    after_last_batch = on_exception
+
+    def _seed_the_step(self) -> None:
+        if not self._is_the_steps:
+            self._is_the_steps = True
+            self._seed_for(_STEP, self._trainer.fit_loop.batch_idx if self._is_manual else -1)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._borrow(stream=-2)
+        self._seed_for(_VALIDATION)
 
-    def before_validation_batches(self) -> None:
-        self._give_back()
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        number = batch_idx * trainer.world_size + trainer.global_rank
+        self._seed_for(_SCORED, dataloader_idx, number)
 
     def after_validation_batches(self) -> None:
-        self._borrow(stream=-3)
-
-    def after_validation(self) -> None:
-        self._give_back()
+        self._seed_for(_VALIDATED)
 
     def before_epoch_hooks(self) -> None:
-        self._borrow(stream=-4)
-
-    def after_epoch(self) -> None:
-        self._give_back()
+        self._seed_for(_EPOCH_END)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._borrow(stream=-5)
+        self._seed_for(_END)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seed_stream(self._seed)  # so that `eval` repeats the run's own test
 
-    def _borrow(self, stream: int) -> None:
-        """Switch to another stream for a while. A negative number is one that all ranks share."""
+    def _seed_for(self, moment: int, *which: int) -> None:
         trainer = self._trainer
-        if trainer.world_size > 1 and not trainer.sanity_checking:
-            self._kept = get_random_state(trainer.lightning_module.device)
-            seed_stream(self._seed, stream, trainer.current_epoch, trainer.global_step, 1)
-
-    def _give_back(self) -> None:
-        if self._kept:
-            set_random_state(self._kept, self._trainer.lightning_module.device)
-            self._kept = None
+        now = trainer.current_epoch, trainer.global_step
+        seed_on(trainer.strategy.root_device, self._seed, moment, *now, *which)

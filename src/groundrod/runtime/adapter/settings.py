@@ -7,6 +7,7 @@ from ..common.config.origins import Origins
 from ..common.config.secrets import Secrets
 from ..common.config.settings import RunSettings
 from ..common.planning.plan import Plan
+from ..parallel.rounds import Step
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,4 @@ class Settings:
     # A script has its own loggers and folders, which stay first, and may catch its errors.
     in_a_script: bool = False
     initial_weights: Path | None = None
+    step: Step | None = None  # in place of the one that the devices or a checkpoint give

@@ -24,6 +24,7 @@ from .compat.annotations import settle_annotations
 from .compat.stacks import is_lost_peer, is_mismatch
 from .compat.trainer import ObservedTrainer
 from .error_report import describe, outline
+from .loaders.own_files import reopen_inherited
 from .logger import NumbersLogger
 from .progress import Progress
 from .read_files import read_files
@@ -34,6 +35,7 @@ class SupervisedTrainer(ObservedTrainer):
     """It is mixed into a Trainer that has been built, so it has no constructor of its own."""
 
     users_files: UsersFiles
+    forks: bool  # its ranks
     notes_files: bool  # whether what the ranks read as they set up are the run's inputs
     sends_errors: bool  # or else leaves them to a script, which may catch them
 
@@ -66,6 +68,8 @@ class SupervisedTrainer(ObservedTrainer):
 
     def on_rank_start(self) -> None:
         heartbeat.current().begin()
+        if self.forks and self.world_size > 1:
+            reopen_inherited({"model": self.lightning_module, "data": vars(self)["datamodule"]})
         if self.notes_files:
             read_files().begin()
         mask_variables()

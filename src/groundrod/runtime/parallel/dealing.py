@@ -1,4 +1,7 @@
-"""Deal the batches that one process would get out to several ranks. Pure."""
+"""Deal batches out where no rank can sit out a round, or where no step joins them. Pure.
+
+That is validation, and training that depends on the number of devices. rounds.py has the rest.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,8 +18,6 @@ class Rules:
     regroup: bool
     # Otherwise: some ranks get none, the batches are dropped, or earlier ones fill the round.
     leftover: Literal["uneven", "drop", "repeat"]
-    # Whether the ranks take turns at the rows of a round, rather than at its batches.
-    by_row: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,13 @@ class Round:
 
 def deal(batches: Iterable[Any], rules: Rules) -> Iterator[Round]:
     """Yield a round for each step. Every rank gets at least one batch, if there is any."""
-    for each in _rounds(batches, rules):
-        if rules.by_row and rules.regroup and each.repeats_from is None:
-            rows, count = [row for batch in each.batches for row in batch], len(each.batches)
-            yield Round([rows[rank::count] for rank in range(count)])
-        else:
-            yield each
-
-
-def _rounds(batches: Iterable[Any], rules: Rules) -> Iterator[Round]:
     ranks, held = rules.ranks, list[Any]()
     for batch in batches:
         if len(held) == 2 * ranks:  # the last two rounds are held back, as they may be regrouped
             yield Round(held[:ranks])
             del held[:ranks]
         held.append(batch)
-    if rules.regroup:
+    if rules.regroup and (rules.leftover != "uneven" or len(held) < ranks):
         held = _regrouped(held, ranks)
     whole = held[:ranks] if len(held) > ranks else []
     last = held[len(whole) :]

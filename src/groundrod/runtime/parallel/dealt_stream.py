@@ -30,7 +30,7 @@ class DealtStream(IterableDataset[Any]):
         self.stream = stream
         self._batch_size, self._drop_last, self._collate = batch_size, drop_last, collate
         self._rank = rank
-        regroup = batch_size is not None and not drop_last
+        regroup = batch_size is not None and not drop_last and ranks > 1
         self._rules = Rules(ranks, regroup, "drop" if drop_last else "repeat")
         self._seed = global_seed()
         self.passes = 0
@@ -38,6 +38,10 @@ class DealtStream(IterableDataset[Any]):
     def allow_uneven(self) -> None:
         """Repeat no row just to give the ranks equally many batches."""
         self._rules = replace(self._rules, leftover="uneven")
+
+    def give_all(self) -> None:
+        """Yield the batches of one process, for a loop that takes turns at them by itself."""
+        self._rank, self._rules = 0, Rules(1, False, "uneven")
 
     def __iter__(self) -> Iterator[Any]:
         info = get_worker_info()

@@ -1,8 +1,10 @@
-"""Independent streams of random numbers, for ranks, epochs and loader workers."""
+"""Streams of random numbers, each of which belongs to an identity such as a batch's."""
 
 import random
+from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -10,35 +12,69 @@ import numpy as np
 import torch
 
 T = TypeVar("T")
+_CPU = torch.device("cpu")
 
 
-def _seeds(identity: tuple[int, ...]) -> Any:
-    return np.random.SeedSequence([part % 2**64 for part in identity]).generate_state(3)
+def _seeds(identity: tuple[int, ...]) -> "array[int]":
+    parts = array("Q", [part % 2**64 for part in identity])
+    return array("I", blake2b(parts, digest_size=12).digest())
 
 
 def seed_of(*identity: int) -> int:
-    return int(_seeds(identity)[0])
+    return _seeds(identity)[0]
 
 
 def seed_stream(*identity: int) -> None:
-    """Seed torch, NumPy and `random` with a stream that belongs to `identity` alone."""
+    """Seed torch on every device, NumPy and `random` with the stream of `identity`."""
+    seed_on(_CPU, *identity)
+    torch.manual_seed(seed_of(*identity))
+
+
+def seed_on(device: torch.device, *identity: int) -> None:
+    """Like `seed_stream`, but for the CPU and one device, which is many times quicker."""
     seeds = _seeds(identity)
-    torch.manual_seed(int(seeds[0]))
+    seed_torch(device, seeds[0])
     np.random.seed(seeds[1])
-    random.seed(int(seeds[2]))
+    random.seed(seeds[2])
+
+
+def seed_torch(device: torch.device, seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
 
 
 @contextmanager
 def borrowed_stream(*identity: int) -> Iterator[None]:
     """Like `seed_stream`, but for the CPU and for this block alone."""
-    outside, seeds = _get_state(), _seeds(identity)
-    torch.default_generator.manual_seed(int(seeds[0]))
-    np.random.seed(seeds[1])
-    random.seed(int(seeds[2]))
+    outside = _get_state()
+    seed_on(_CPU, *identity)
     try:
         yield
     finally:
         _set_state(outside)
+
+
+class _SeededNext:
+    """In this block, loading need not put the generators back, since they are seeded after it."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        self.depth -= 1
+
+
+seeded_next = _SeededNext()
+
+
+def loading_with(*identity: int) -> AbstractContextManager[None]:
+    if not seeded_next.depth:
+        return borrowed_stream(*identity)
+    seed_on(_CPU, *identity)
+    return nullcontext()
 
 
 def _get_state() -> tuple[Any, Any, Any]:
@@ -60,9 +96,9 @@ class SideStream:
     def __init__(self, *identity: int) -> None:
         seeds = _seeds(identity)
         self._state: tuple[Any, Any, Any] = (
-            torch.Generator().manual_seed(int(seeds[0])).get_state(),
+            torch.Generator().manual_seed(seeds[0]).get_state(),
             np.random.RandomState(seeds[1]).get_state(),
-            random.Random(int(seeds[2])).getstate(),
+            random.Random(seeds[2]).getstate(),
         )
 
     def __enter__(self) -> None:

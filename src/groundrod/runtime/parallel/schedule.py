@@ -3,8 +3,9 @@
 The batches are those that the user's sampler gives one process. Ranks only take turns at them.
 """
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypedDict, cast
 
@@ -18,9 +19,10 @@ from torch.utils.data import (
     default_collate,
 )
 
-from . import peers
+from . import generators, peers
 from .dealing import Round, Rules, deal
 from .random_streams import SideStream
+from .rounds import Rounds
 from .row_order import RowOrder
 from .seeded_indices import for_a_worker, for_this_process
 
@@ -45,10 +47,20 @@ class _Share(NamedTuple):
     only_repeats: bool
 
 
+@dataclass
+class Pass:
+    """One run through the sampler."""
+
+    number: int
+    batches: Iterable[tuple[int, Any]]  # this rank's, each with its number in the pass
+    length: int | None = None  # once it is known
+
+
 class Schedule:
     """Stands in for a loader's sampler or batch sampler, and gives one rank's batches.
 
     Without `rules` nothing is dealt: there is one process, or each rank has data of its own.
+    `kept` finds the random generators of the dataset.
     """
 
     def __init__(
@@ -59,31 +71,48 @@ class Schedule:
         ranks: int = 1,
         rules: Rules | None = None,
         state: SamplerState | None = None,
+        kept: Callable[[], Iterable[Any]] = tuple,
     ) -> None:
-        self._source, self._state = index_source(loader), state
+        self._source, self._state, self._kept = index_source(loader), state, kept
         self._seed, self._rank, self._ranks, self._rules = seed, rank, ranks, rules
         self._has_workers, self._may_draw = loader.num_workers > 0, _may_draw(loader)
         self._identity: tuple[int, ...] = (seed,)
-        self._passes = self._handed = self._skipped = 0
+        self._signature = generators.signature(kept())
+        self._passes = self._handed = 0
+        self._rounds: Rounds | None = None
+        self._opened: Pass | None = None
+        self._running: Iterator[Any] = iter(())
         self._from_rank_zero: _Share | None = None
         self._at_start: dict[str, Any] = {}
         self._catch_up: SamplerPosition | None = None
+
+    @property
+    def is_dealt(self) -> bool:
+        return self._rules is not None or self._ranks == 1
+
+    def take_turns(self, rounds: Rounds) -> None:
+        """Keep every batch whole, in place of the rules. Each pass must then be opened."""
+        self._rounds = rounds if self._ranks > 1 else None
+
+    def is_own(self, number: int) -> bool:
+        return not self._rounds or number % self._ranks == self._rank
 
     def begin(self, epoch: int, *which: int) -> None:
         """Start an epoch or a validation of the loader `which`. All ranks call this together."""
         self._identity, self._passes, self._handed = (self._seed, epoch, *which), 0, 0
         self._at_start = self._state.get() if self._state else {}
-        length = _length_of(self._source)
-        # A sampler may have random numbers of its own, so only rank 0 runs it, unless it may be
-        # endless or is known to have none.
-        if self._rules and length is not None and type(_sampler_in(self._source)) is not RowOrder:
+        self._signature = generators.signature(self._kept())
+        if self._rules and not self._rounds and self._runs_on_rank_zero():
             shares = None
             if self._rank == 0:
-                # Workers fetch ahead, so on one process they let the sampler run to its end.
-                batches = list(islice(self._order(1), length + self._has_workers))[:length]
-                rounds = list(deal(batches, self._rules))
+                rounds = list(deal(self._whole_order(1), self._rules))
                 shares = [_share(rounds, rank) for rank in range(self._ranks)]
             self._from_rank_zero = peers.scatter(shares)
+
+    def _runs_on_rank_zero(self) -> bool:
+        """A sampler may have random numbers of its own. One without a length may be endless."""
+        is_ours = type(_sampler_in(self._source)) is RowOrder
+        return _length_of(self._source) is not None and not is_ours
 
     def _order(self, pass_number: int) -> Iterator[Any]:
         """Yield the batches of one process."""
@@ -93,33 +122,67 @@ class Schedule:
         ahead = _BATCHES_AT_ONCE if _is_known(_sampler_in(self._source)) else 1
         return stream.drawing(_copies_of(self._source), ahead)
 
-    def _own_batches(self, pass_number: int) -> Iterable[Any]:
+    def _whole_order(self, pass_number: int) -> list[Any]:
+        length = len(self._source)
+        return list(islice(self._order(pass_number), length + 1))[:length]
+
+    def open_pass(self, first: int = 0, done: int = 0) -> Pass:
+        """Prepare what the loader reads next. All ranks call this together.
+
+        `first` is the number of its first batch in the epoch. Those before `done` are left out.
+        """
+        self._passes += 1
+        opened = self._opened = Pass(self._passes, ())
+        batches: Iterable[tuple[int, Any]]
+        if self._rounds and self._runs_on_rank_zero():
+            shares = None
+            if self._rank == 0:
+                order, ranks = list(enumerate(self._whole_order(opened.number))), self._ranks
+                shares = [(len(order), order[(it - first) % ranks :: ranks]) for it in range(ranks)]
+            opened.length, batches = peers.scatter(shares)
+        else:
+            opened.length = _length_of(self._source) if self._rounds else None
+            self._running = iter(self._batches(opened.number))
+            batches = _measured(self._running, opened)
+        opened.batches = self._wanted(batches, first, done)
+        return opened
+
+    def _batches(self, pass_number: int) -> Iterable[Any]:
+        """Return this rank's, or all where the ranks take turns."""
         if self._from_rank_zero:
             return self._from_rank_zero.batches
-        if not self._rules:
+        if self._rounds or not self._rules:
             return self._order(pass_number)
         rounds = deal(self._order(pass_number), self._rules)
         return (it.batches[self._rank] for it in rounds if self._rank < len(it.batches))
 
-    def __iter__(self) -> Iterator[Any]:
-        while True:  # one of several loaders may have started again within the skipped batches
-            self._passes += 1
-            pass_number, only_skipped = self._passes, False
-            for turn, batch in enumerate(self._own_batches(pass_number)):
-                self._count()
-                if only_skipped := self._skipped > 0:
-                    self._skipped -= 1
-                else:
-                    yield self._seeded(batch, pass_number, turn * self._ranks + self._rank)
-            self._count()  # a sampler may change its state as a pass ends
-            if not only_skipped:
-                return
+    def _wanted(
+        self, batches: Iterable[tuple[int, Any]], first: int, done: int
+    ) -> Iterator[tuple[int, Any]]:
+        for number, batch in batches:
+            self._count()
+            if first + number >= done and self.is_own(first + number):
+                yield number, batch
+        self._count()  # a sampler may change its state as a pass ends
 
-    def _seeded(self, batch: Any, pass_number: int, batch_number: int) -> Any:
-        if not self._may_draw:
-            return batch
+    def end_epoch(self, whole: bool) -> None:
+        """Let the sampler run to its end, as it has where workers or other ranks fetch ahead.
+
+        After a limit on the batches, a sampler of the user's own may mean to go on from there.
+        """
+        known = _is_known(_sampler_in(self._source)) and self._state and self._state.get()
+        if self._runs_on_rank_zero() and (known or whole):
+            for _ in islice(self._running, len(self._source) if known else 1):
+                pass
+
+    def __iter__(self) -> Iterator[Any]:
+        """Validation opens no pass, and nor does the user's own code that reads the loader."""
+        opened, self._opened = self._opened or Pass(1, enumerate(self._batches(1))), None
         hand_over = for_a_worker if self._has_workers else for_this_process
-        return hand_over(batch, (*self._identity, -1, pass_number, batch_number))
+        identity = (*self._identity, *self._signature, -1, opened.number)
+        for number, batch in opened.batches:
+            in_pass = number if self._rounds else number * self._ranks + self._rank
+            yield hand_over(batch, (*identity, in_pass)) if self._may_draw else batch
 
     def _count(self) -> None:
         self._handed += 1
@@ -140,11 +203,20 @@ class Schedule:
         assert self._state
         self._state.set(state)
 
-    def skip(self, batches: int, saved: SamplerPosition | None) -> None:
-        """Leave out the epoch's first batches, and take up the state that the sampler had then."""
-        self._skipped, self._catch_up = batches, saved
+    def catch_up(self, saved: SamplerPosition | None) -> None:
+        """Take up the state that the sampler had at a save, once it has come as far again."""
+        self._catch_up = saved
+
+    def whole_length(self) -> int:
+        """Return the items of its reader."""
+        return len(self._source) if self._rounds else len(self)
+
+    def length_alone(self) -> int:
+        return len(self._source)
 
     def __len__(self) -> int:
+        if self._rounds:
+            return self._rounds.count(len(self._source))
         if not self._rules:
             return len(cast(Sized, self._source))
         whole_rounds, rest = self._outline(self._rules)
@@ -210,6 +282,13 @@ def _share(rounds: list[Round], rank: int) -> _Share:
     own = [each.batches[rank] for each in rounds if rank < len(each.batches)]
     first_repeat = rounds[0].repeats_from if rounds else None
     return _Share(own, first_repeat is not None and rank >= first_repeat)
+
+
+def _measured(batches: Iterable[Any], opened: Pass) -> Iterator[tuple[int, Any]]:
+    count = 0
+    for count, batch in enumerate(batches, 1):
+        yield count - 1, batch
+    opened.length = count
 
 
 def _length_of(sampler: object) -> int | None:

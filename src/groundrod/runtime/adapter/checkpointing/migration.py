@@ -4,12 +4,15 @@ No other code that resumes a run knows of an earlier release.
 """
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ...common.storage.run_folder import POSITION
+from ...parallel.rounds import HOGWILD, Step
+from .position import changed_settings
 
 
 def migrate(checkpoint: dict[str, Any], folder: Path, last_values: Mapping[str, float]) -> None:
@@ -18,8 +21,7 @@ def migrate(checkpoint: dict[str, Any], folder: Path, last_values: Mapping[str, 
         return
     saved = checkpoint[POSITION]
     position = _unknown_to_first_release(saved, folder) | saved
-    # In both releases, each rank of a loader() took every n-th row.
-    position.setdefault("deals_by_row", len(position["ranks"]) > 1)
+    position.setdefault("step", _step_of_a_release(position))
     unknown = _rank_unknown_to_first_release(checkpoint, last_values)
     position["ranks"] = [unknown | rank for rank in position["ranks"]]
     for rank in position["ranks"]:
@@ -39,6 +41,16 @@ def _unknown_to_first_release(saved: dict[str, Any], folder: Path) -> dict[str, 
         "loaded_at": saved["epoch"] + saved["epoch_over"],
         "loaded_with": {},
     }
+
+
+def _step_of_a_release(position: dict[str, Any]) -> dict[str, Any]:
+    """In both releases the devices decided it. Whether it is bound shows as the run goes on."""
+    settings = {key: it for key, (_, it) in changed_settings("", position["settings"]).items()}
+    ranks, given = len(position["ranks"]), settings.get("trainer.accumulate_grad_batches", 1)
+    strategy = [str(it).lower() for key, it in settings.items() if "trainer.strategy" in key]
+    if any("hogwild" in it for it in strategy):
+        return asdict(Step(given, ranks, given, HOGWILD))
+    return asdict(Step(ranks * given, ranks, given))
 
 
 def _rank_unknown_to_first_release(

@@ -12,7 +12,7 @@ from ...common.protocol.messages import Halted, Saving, Unsaved
 from ...common.storage.run_folder import POSITION, RunFolder
 from ...parallel import peers
 from ..compat import loop_events
-from ..compat.loop_state import batches_done
+from ..compat.loop_state import batches_done, between_steps
 from ..compat.trainer import call_interrupt_hooks
 from ..hogwild.strategy import HogwildStrategy
 from ..safeguards import heartbeat
@@ -64,9 +64,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
     def before_batch(self) -> None:
         writer().check()
         self._countdown -= 1
-        done = batches_done(self._trainer)[0]
-        whole = done > 0 and done % self._trainer.accumulate_grad_batches == 0
-        if self._countdown <= 0 and whole and self._is_due():
+        if self._countdown <= 0 and between_steps(self._trainer) and self._is_due():
             if isinstance(strategy := self._trainer.strategy, HogwildStrategy):
                 strategy.meet()  # calls at_meeting once the other workers have come
             else:
@@ -89,8 +87,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
 
     def before_validation(self) -> None:
         """Save, so that a stop need not wait for a validation, and a crash in it loses nothing."""
-        done, last = batches_done(self._trainer)
-        whole = last or done % self._trainer.accumulate_grad_batches == 0
+        whole = batches_done(self._trainer)[1] or between_steps(self._trainer)
         wanted = self._long_validation or heartbeat.current().stop_requested
         if self._anywhere(wanted, not whole) == [True, False]:
             self._save(epoch_over=False)

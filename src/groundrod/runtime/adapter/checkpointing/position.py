@@ -16,7 +16,6 @@ from .pruned_state import PrunedState
 
 
 class RankState(TypedDict):
-    random: dict[str, Any]
     logs: list[dict[str, Any]]  # what self.log has gathered in this epoch
     metrics: dict[str, Any]  # the state of each torchmetrics object, by its name in the module
     callbacks_metrics: dict[str, Any]  # likewise, of those that callbacks hold
@@ -28,7 +27,8 @@ class RankState(TypedDict):
 class Position(TypedDict):
     epoch: int
     epoch_over: bool
-    batch: int  # how many are done in this epoch
+    step: dict[str, Any]  # the fields of a `Step`
+    batch: int  # how many are done in this epoch, counted in the step's units
     batches: float  # how many it has, which may be infinite
     last_batch: bool
     validation_due: bool
@@ -46,7 +46,6 @@ class Position(TypedDict):
     folder: str  # of the run, where the callbacks' paths lead
     extra_epochs: int  # that a callback has added to max_epochs
     attributes: dict[str, int] | None  # a checksum of each, as the task was made, if that is known
-    deals_by_row: bool  # to the ranks, for a training loader that loader() has made
     loaded_at: int  # the epoch in which the training loaders were made
     loaded_with: dict[str, Any]  # and the state of the random generators then
 

@@ -1,4 +1,4 @@
-"""What each rank has of its own: random numbers, logged values, metrics and gradients."""
+"""What each rank has of its own: logged values, metrics and gradients."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from ...parallel.random_state import get_random_state, set_random_state
 from ..compat import logged_values, loop_events, loop_state
 from ..loaders.positions import LoaderPosition
 from .position import Position, RankState
@@ -38,7 +37,6 @@ def capture(
     module = trainer.lightning_module
     metrics = {name: it.metric_state for name, it in _metrics(module).items() if it.update_called}
     own: RankState = {
-        "random": get_random_state(module.device),
         "logs": logs,
         "metrics": metrics,
         "callbacks_metrics": {
@@ -80,7 +78,6 @@ def restore(trainer: Trainer, own: RankState, saved: Position) -> None:
     """Restore what belongs to the epoch under way."""
     module, gradients = trainer.lightning_module, saved["gradients"]
     if trainer.world_size == len(saved["ranks"]):
-        set_random_state(own["random"], module.device)
         gradients = gradients | own["gradients"]
     # Lightning forgets sync_dist on one device, and refuses a name that is logged in two ways.
     if saved["last_batch"] or saved["parallel"] == isinstance(trainer.strategy, ParallelStrategy):

@@ -15,6 +15,7 @@ from ...common.config.secrets import Secrets
 from ...common.errors import Refusal
 from ...common.project import command_line, short_path
 from ...common.storage.run_folder import POSITION, RunFolder
+from ...parallel.rounds import Step
 from .contents import from_store
 from .migration import migrate
 from .numpy_data import pickled_by_numpy
@@ -72,6 +73,16 @@ def read_checkpoint(path: Path, secrets: Secrets | None = None) -> dict[str, Any
         "code, and this copy of the project has no record of having written the file.",
         "--trust, or trust=True in load(), if you trust whoever made it",
     )
+
+
+def saved_step(path: Path) -> tuple[Step, int] | None:
+    """Return the step of a checkpoint that has been checked, and its ranks. No tensor is read."""
+    safely = weights_only(path)
+    with skip_data(), harmless_classes():
+        checkpoint = torch.load(path, map_location="cpu", weights_only=safely)
+    migrate(checkpoint, path.parent.parent, last_values={})
+    position = checkpoint.get(POSITION)
+    return (Step(**position["step"]), len(position["ranks"])) if position else None
 
 
 def way_on_without(path: Path) -> str | None:

@@ -2,6 +2,8 @@
 
 import copy
 from contextlib import ExitStack
+from dataclasses import asdict
+from math import ceil, inf
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -10,10 +12,12 @@ from lightning.pytorch.strategies import ParallelStrategy
 from ...common.protocol.messages import Opened
 from ...common.storage.run_folder import POSITION
 from ...parallel import peers
+from ...parallel.rounds import HOGWILD
 from ..compat import callbacks, loop_events, loop_state
 from ..loaders.callback import LoaderSetup, starts_before_the_hooks
 from ..loaders.positions import LoaderPositions
 from ..settings import Settings
+from ..steps import Steps
 from . import overrides, rank_state
 from .attributes import Attributes
 from .frozen_state import changes, get_frozen_state, set_frozen_state
@@ -26,9 +30,8 @@ from .users_files import moved
 from .users_state import reload_users_state
 
 _NO_POSITION = (
-    "note: a training loader has no saved position, so the run will differ from an unbroken one. "
-    "The rest of this epoch starts its data again: some samples repeat and others are skipped. "
-    "torchdata's StatefulDataLoader resumes a stream exactly, on the same number of ranks."
+    "note: a training loader has no saved position, and does not begin as it did in this epoch. "
+    "The run will differ from an unbroken one, unless the stream keeps its own place."
 )
 _OWN_ITERABLE = (
     "note: a training loader is no DataLoader and has no state_dict(). If it goes on from one "
@@ -39,11 +42,13 @@ _OWN_ITERABLE = (
 class Resumer(Callback, loop_events.LoopListener):
     """Every resumed epoch starts as a new one, hooks and all, then skips what was done."""
 
-    def __init__(self, settings: Settings, opened: Opened, loaders: LoaderSetup) -> None:
+    def __init__(
+        self, settings: Settings, opened: Opened, loaders: LoaderSetup, steps: Steps
+    ) -> None:
         self._settings = settings.described
         self._secrets, self._origins = settings.secrets, settings.origins
         self._as_loaded = self._secrets.restored(self._settings)
-        self._opened, self._loader_setup = opened, loaders
+        self._opened, self._loader_setup, self._steps = opened, loaders, steps
         self._checkpoint: dict[str, Any] = {}
         self._repeat = ExitStack()
 
@@ -77,8 +82,9 @@ class Resumer(Callback, loop_events.LoopListener):
         return {
             "epoch": trainer.current_epoch - epoch_over,
             "epoch_over": epoch_over and not cut_short,
+            "step": asdict(self._steps.step),
             "batch": done,
-            "batches": trainer.num_training_batches,
+            "batches": loop_state.defined_counts(trainer)[1],
             "last_batch": last,
             "validation_due": trainer.validating,
             "stopped": epoch_over and trainer.should_stop,
@@ -93,7 +99,6 @@ class Resumer(Callback, loop_events.LoopListener):
             "callbacks": callbacks.forgotten_state(trainer),
             "folder": str(self._opened.folder),
             "extra_epochs": (trainer.max_epochs or 0) - self._max_epochs,
-            "deals_by_row": self._loader_setup.deals_by_row,
             "loaded_at": loop_state.epoch_of_loaders(trainer),
             "loaded_with": self._loaders.made_with,
             "ranks": peers.gather(own),
@@ -107,7 +112,6 @@ class Resumer(Callback, loop_events.LoopListener):
             return
         migrate(checkpoint, self._opened.folder, self._opened.last_values)
         saved: Position | None = checkpoint.get(POSITION)
-        self._loader_setup.deals_by_row = saved["deals_by_row"] if saved else False
         earlier = self._secrets.replaced(saved["settings"]) if saved else self._settings
         self._changes = changed_settings(earlier, self._settings)
         then = saved["attributes"] if saved else None
@@ -147,7 +151,7 @@ class Resumer(Callback, loop_events.LoopListener):
         self._loaders.make_as_then(saved["loaded_with"])
         loop_state.begin_at_epoch(trainer, epoch)
         loaders = loop_state.train_loaders(trainer)
-        self._data_is_set = any(starts_before_the_hooks(each, epoch) for each in loaders)
+        self._data_is_set = starts_before_the_hooks(loaders, epoch)
         if saved["epoch_over"] or self._data_is_set:
             self._restore_data()
 
@@ -167,27 +171,49 @@ class Resumer(Callback, loop_events.LoopListener):
             loop_events.end_even_if_done(trainer)
 
     def _stretch(self) -> tuple[int, int]:
-        """Return an epoch's batches now and at the save. Devices and batch size change them."""
-        now, then = self._trainer.num_training_batches, self._saved["batches"]
-        return (int(now), int(then)) if now + then < float("inf") else (1, 1)
+        """Return an epoch's steps now and at the save. The step and the batch size change them."""
+        (per_step, now), then = loop_state.defined_counts(self._trainer), self._saved["batches"]
+        if self._has_same_batches() and self._steps.step.batches == self._saved["step"]["batches"]:
+            return 1, 1
+        step = self._saved["step"]
+        per_step_then = (
+            step["accumulate"] if step["bound"] == HOGWILD else step["batches"] / step["unit"]
+        )
+        return (ceil(now / per_step), ceil(then / per_step_then)) if now + then < inf else (1, 1)
 
-    def _batches_done(self) -> int:
-        now, then = self._stretch()
-        done = self._saved["batch"] * now // then
-        whole = self._saved["last_batch"] or now == then
-        return done if whole else done - done % self._trainer.accumulate_grad_batches
+    def _has_same_batches(self) -> bool:
+        """Tell whether the epoch is cut into batches as it was, as far as their counts show."""
+        now, then = loop_state.defined_counts(self._trainer)[1], self._saved["batches"]
+        units = self._steps.unit, self._saved["step"]["unit"]
+        if self._steps.step.bound or self._saved["step"]["bound"]:
+            return now == then and units[0] == units[1]
+        return now == then == inf or abs(now * units[0] - then * units[1]) < max(units)
+
+    def _items_done(self) -> int:
+        """Return how many items of the loaders' readers to pass over."""
+        (per_step, now), saved = loop_state.defined_counts(self._trainer), self._saved
+        unit = self._steps.unit if self._steps.rounds else 1
+        if self._has_same_batches() or now + saved["batches"] == inf:
+            done = saved["batch"] * saved["step"]["unit"] * unit // self._steps.unit
+        else:
+            done = int(saved["batch"] * now // saved["batches"]) * unit
+        if saved["last_batch"]:
+            return int(min(done, now * unit))
+        return done - done % (per_step * unit)
 
     def _restore_data(self) -> None:
         trainer, saved = self._trainer, self._saved
-        positions = self._own["loaders"]
         same_ranks = trainer.world_size == len(saved["ranks"])
+        # Unless the ranks have data of their own, rank 0's samplers and streams are everyone's.
+        shared = not (self._steps.step.bound or saved["step"]["bound"])
+        positions = (self._own if same_ranks else saved["ranks"][0])["loaders"]
         if saved["last_batch"] or saved["epoch_over"]:
-            self._loaders.set_after_an_epoch(positions if same_ranks else [])
+            self._loaders.set_after_an_epoch(positions if same_ranks or shared else [])
             if self._loaders.may_go_on_unseen() and not trainer.fit_loop.done:
                 trainer.print(_OWN_ITERABLE)
             return
-        exact = same_ranks and len(set(self._stretch())) == 1
-        if not self._loaders.set_within_an_epoch(positions, self._batches_done(), exact):
+        same = self._has_same_batches()
+        if not self._loaders.set_within_an_epoch(positions, self._items_done(), same, same_ranks):
             trainer.print(_NO_POSITION)
 
     def before_first_epoch(self) -> None:
@@ -226,7 +252,7 @@ class Resumer(Callback, loop_events.LoopListener):
         trainer, saved = self._trainer, self._saved
         if not self._data_is_set:
             self._restore_data()
-        loop_state.continue_at_batch(trainer, self._batches_done(), saved["last_batch"])
+        loop_state.continue_at_batch(trainer, self._items_done(), saved["last_batch"])
         rank_state.restore(trainer, self._own, saved)
         rank_state.restore_metrics(trainer, self._own)
         trainer.should_stop |= saved["stopping"] and saved["settings"] == self._as_loaded

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
+from .stacks import collectives_begun
+
 _USAGE = "_gradient_usage"
 
 
@@ -54,7 +56,20 @@ class CompletingDDP(DistributedDataParallel):
             for number, node in enumerate(nodes)
         ]
         self._awaited = False
+        # Two sparse gradients may share their values, which the reducer would divide twice.
+        self._handles += [w.register_hook(Tensor.clone) for w in self._sparse if w.requires_grad]
         self.communication: tuple[object, Any] | None = None
+        self.shares_buffers = True  # rank 0's, before each step
+        self.exchanges_in_forward = False  # whether the module has called a collective there
+
+    def _check_sync_bufs_pre_fwd(self) -> bool:
+        return self.shares_buffers and super()._check_sync_bufs_pre_fwd()  # type: ignore[no-untyped-call]
+
+    def _run_ddp_forward(self, *inputs: Any, **options: Any) -> Any:
+        before = collectives_begun()
+        output = super()._run_ddp_forward(*inputs, **options)  # type: ignore[no-untyped-call]
+        self.exchanges_in_forward |= collectives_begun() != before
+        return output
 
     def register_comm_hook(self, state: object, hook: Any) -> None:
         super().register_comm_hook(state, hook)
@@ -95,6 +110,7 @@ class CompletingDDP(DistributedDataParallel):
     def take_over(self, old: "CompletingDDP", loss: Tensor) -> None:
         """Stand in for `old` between its forward pass and the backward pass."""
         old.retire()
+        self.shares_buffers = old.shares_buffers
         if old.communication:
             self.register_comm_hook(*old.communication)
         prepare_for_backward(self, loss)

@@ -3,6 +3,7 @@
 import copy
 import sys
 import traceback
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -10,28 +11,53 @@ from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter
 from torch._utils import ExceptionWrapper
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils import worker
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
+from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 
 from ...common.errors import Refusal, portable
-from ...parallel.seeded_indices import loading
+from ...parallel.generators import reseeded
+from ...parallel.random_streams import loading_with, seeded_next
+from ...parallel.readers import StreamSeed
+from ...parallel.seeded_indices import identity_of
+from ..loaders.attribute_state import kept_generators
 from .patching import replace
 
 
 @cache
 def seed_each_fetch() -> None:
-    """Wrap the DataLoader's fetcher, so that a batch gets its random numbers without workers too.
+    """Wrap the DataLoader's fetcher, so that a batch is loaded with its own random numbers.
 
     Nothing public runs between the loading of a batch and the step that uses it.
     """
     stock = _MapDatasetFetcher.fetch
 
     def fetch(fetcher: Any, indices: Any) -> Any:
-        with loading(indices):
+        if (identity := identity_of(indices)) is None:
+            return stock(fetcher, indices)  # type: ignore[no-untyped-call]
+        if (kept := vars(fetcher).get("kept")) is None:
+            kept = fetcher.kept = kept_generators(fetcher)
+        with loading_with(*identity), reseeded(kept, *identity) if kept else nullcontext():
             return stock(fetcher, indices)  # type: ignore[no-untyped-call]
 
     _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
+
+
+def seed_fetches_of_this_worker(seed: StreamSeed | None) -> None:
+    """Wrap the fetchers in a loader worker. A stream's has no indices to bring it a seed."""
+    seeded_next.depth = 1
+    seed_each_fetch()
+    info, stock = get_worker_info(), _IterableDatasetFetcher.fetch
+    if not (seed and info):
+        return
+
+    def fetch(fetcher: Any, indices: Any) -> Any:
+        turn = fetcher.turn = vars(fetcher).get("turn", -1) + 1
+        with loading_with(*seed.identity(turn and turn * info.num_workers + info.id)):
+            return stock(fetcher, indices)  # type: ignore[no-untyped-call]
+
+    _IterableDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
+    loading_with(*seed.identity(-1))  # for the stream's `__iter__`
 
 
 def with_indices_from(loader: DataLoader[Any], source: object) -> DataLoader[Any]:

@@ -32,7 +32,9 @@ class LoopListener:
     def before_epoch(self) -> None: ...  # after on_train_epoch_start
     def before_first_batch(self) -> None: ...
     def before_batch(self) -> None: ...  # where a run may save
-    def before_fetch(self) -> None: ...
+    def before_fetch(self) -> None: ...  # for each batch of a round, the other ranks' too
+    def after_fetch(self, number: int | None) -> None: ...  # in the epoch, unless the rank is idle
+    def after_forward_with_idle_ranks(self) -> None: ...
     def after_batch(self) -> None: ...
     def before_validation(self) -> None: ...
     def before_validation_loaders(self) -> None: ...  # these four come in the sanity check too
@@ -70,11 +72,15 @@ def keep_announcing(trainer: Trainer) -> None:
                 "had prepared them for saving and resuming.",
                 "replacing it earlier, in the module's configure_callbacks() or the data's setup()",
             )
-        if not isinstance(loop, ours):
-            for name in vars(ours):  # or, after a rename, ours would never be called
-                if not name.startswith("__"):
-                    getattr(type(loop), name)
-            mix_into(loop, ours, on_top=True)
+        mix_into_loop(loop, ours)
+
+
+def mix_into_loop(loop: object, ours: type) -> None:
+    if not isinstance(loop, ours):
+        for name in vars(ours):  # or, after a rename, ours would never be called
+            if not name.startswith("__"):
+                getattr(type(loop), name)
+        mix_into(loop, ours, on_top=True)
 
 
 def listeners(trainer: Trainer) -> list[LoopListener]:
@@ -166,8 +172,11 @@ class _Epoch(_TrainingEpochLoop):
         listening = listeners(self.trainer)
         for listener in listening:
             listener.before_batch()
-        for listener in listening:
-            listener.before_fetch()
+        if not hasattr(data_fetcher, "readers"):  # or else it announces these itself
+            number = (self.batch_idx + 1) * self.trainer.world_size + self.trainer.global_rank
+            for listener in listening:
+                listener.before_fetch()
+                listener.after_fetch(number)
         super().advance(data_fetcher)
         for listener in listening:
             listener.after_batch()

@@ -4,13 +4,14 @@ Lightning keeps that in private counters, and offers no way to continue in the m
 or to let workers with unequal step counts agree on one.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.loops.fetchers import _DataFetcher
+
+from .turn_loop import TurnFetcher, in_rounds
 
 
 def set_global_step(trainer: Trainer, step: int) -> None:
@@ -48,9 +49,40 @@ def validate_within_epoch(trainer: Trainer) -> None:
 
 
 def batches_done(trainer: Trainer) -> tuple[int, bool]:
-    """Return the number of batches done in this epoch, and whether that was all of them."""
+    """Return the batches done in this epoch, as the run counts them, and whether that was all."""
+    if (turns := in_rounds(trainer)) and turns.rounds:
+        return turns.rounds.counted(turns.numbers.stop), trainer.is_last_batch
     count = trainer.fit_loop.epoch_loop.batch_progress.current
     return count.completed, trainer.is_last_batch or count.ready == trainer.num_training_batches
+
+
+def defined_counts(trainer: Trainer) -> tuple[int, float]:
+    """Return the batches of a step and of an epoch, as the run counts them."""
+    turns = in_rounds(trainer)
+    own = trainer.accumulate_grad_batches, trainer.num_training_batches
+    return turns.defined_counts() if turns else own
+
+
+def between_steps(trainer: Trainer) -> bool:
+    """Tell whether the epoch's batches so far make whole steps, and at least one."""
+    if turns := in_rounds(trainer):
+        return turns.numbers.stop > 0 and turns.closes_step
+    done = batches_done(trainer)[0]
+    return done > 0 and done % trainer.accumulate_grad_batches == 0
+
+
+def step_is_due(trainer: Trainer) -> bool:
+    """Tell whether the batch under way is this rank's last before the optimizer steps."""
+    return not trainer.fit_loop._should_accumulate()
+
+
+def logs_this_step(trainer: Trainer) -> bool:
+    return step_is_due(trainer) and trainer._logger_connector.should_update_logs
+
+
+def fetches_ahead(trainer: Trainer) -> bool:
+    fetcher = trainer.fit_loop._data_fetcher
+    return isinstance(fetcher, TurnFetcher) and fetcher.length is None
 
 
 def train_loaders(trainer: Trainer) -> list[Any]:
@@ -82,22 +114,24 @@ def make_loaders_of_the_sanity_check(trainer: Trainer) -> None:
 
 
 @contextmanager
-def fetching_anew(trainer: Trainer, done: int) -> Iterator[None]:
-    """Start the training loaders again. The block runs before Lightning fetches ahead."""
+def fetching_anew(trainer: Trainer, done: int, each: Callable[[], None]) -> Iterator[None]:
+    """Start the training loaders again after the block, and pass over their first items."""
     fetcher: Any = trainer.fit_loop._data_fetcher
-    ahead = getattr(fetcher, "prefetch_batches", 0)
-    with patch.object(fetcher, "prefetch_batches", 0, create=True):
+    if isinstance(fetcher, TurnFetcher):
+        with fetcher.starting_anew():
+            yield
+        fetcher.pass_over(done, each)
+    else:
+        yield
         iter(fetcher)
-    yield
-    fetcher.fetched += done
-    with suppress(StopIteration):
-        for _ in range(ahead if fetcher.length is None else 0):
-            fetcher.batches.append(_DataFetcher.__next__(fetcher))
+        fetcher.fetched += done
 
 
 def continue_at_batch(trainer: Trainer, done: int, last: bool) -> None:
-    """Make the epoch go on after `done` batches. The loaders must know their positions."""
+    """Make the epoch go on after `done` items. The loaders must know their positions."""
     progress = trainer.fit_loop.epoch_loop.batch_progress
+    if (turns := in_rounds(trainer)) and turns.rounds:
+        turns.numbers, done = range(done, done), turns.rounds.count(done)
     progress.current.increment_by(done)
     progress.is_last_batch = last
 

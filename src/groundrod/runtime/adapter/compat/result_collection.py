@@ -35,6 +35,7 @@ class Logged:
     rows: float  # that a mean is over
     age: int  # the number of `tick`s since it was logged
     unpooled: bool  # whether it has been logged since it was last published
+    batch: int | None = None  # its number in the epoch, where the ranks take turns
 
 
 class PooledResults(_ResultCollection):

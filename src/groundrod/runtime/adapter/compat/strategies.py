@@ -68,9 +68,9 @@ def _make_contiguous(module: LightningModule) -> None:
         weight.data = weight.data.contiguous()
 
 
-def syncs_batchnorm(strategy: ParallelStrategy) -> bool:
+def syncs_batchnorm(strategy: Strategy) -> bool:
     """Tell whether `sync_batchnorm=True` was given, which the Trainer doesn't show."""
-    return strategy._layer_sync is not None
+    return isinstance(strategy, ParallelStrategy) and strategy._layer_sync is not None
 
 
 def zero_for_a_skip(strategy: ParallelStrategy, output: Any) -> Any:

@@ -1,6 +1,5 @@
 """The state of an object that has no `state_dict`, such as a sampler, read from its attributes."""
 
-import random
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,18 +7,16 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
+
+from ...parallel.generators import KINDS, is_generator, set_state, state_of
 
 State = dict[str, Any]  # by the attribute's path
 
 _ATOMS = {type(None), bool, int, float, str}
 _CONTAINERS = (list, tuple, set, dict)
-_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-# A rank's position has these already.
-_GLOBAL = (torch.default_generator, *(f.__self__ for f in (np.random.rand, random.random)))  # type: ignore[attr-defined]
 _FOREIGN = (Trainer, LightningModule, LightningDataModule, DataLoader, Tensor)
 _CODE = (type, ModuleType, FunctionType, MethodType)
 _MOST_LEVELS, _MOST_MEMBERS = 8, 64
@@ -39,14 +36,14 @@ class AttributeState:
         first = self._at_first
         values = self._values().items()
         changed = {path: it for path, it in values if path not in first or differ(it, first[path])}
-        return changed | {path: _state_of(it) for path, it in self.generators().items()}
+        return changed | {path: state_of(it) for path, it in self.generators().items()}
 
     def set(self, state: State) -> None:
         generators, owners = self.generators(), {path: it for path, it, _ in self._owners()}
         for path, value in (self._at_first | state).items():
             owner, _, name = path.rpartition(".")
             if path in generators:
-                _set_state(generators[path], value)
+                set_state(generators[path], value)
             elif owner in owners:
                 _assign(vars(owners[owner]), name, _copy(value))
 
@@ -82,16 +79,17 @@ class AttributeState:
             members: Any = ()
             if type(owner) in _CONTAINERS and len(owner) <= _MOST_MEMBERS:  # type: ignore[arg-type]
                 members = owner.items() if isinstance(owner, dict) else enumerate(owner)  # type: ignore[arg-type]
-            elif hasattr(owner, "__dict__") and not isinstance(
-                owner, _FOREIGN + _CODE + _GENERATORS
-            ):
+            elif hasattr(owner, "__dict__") and not isinstance(owner, _FOREIGN + _CODE + KINDS):
                 members = list(vars(owner).items())
                 yield path, owner, in_dataset
             waiting += ((f"{path}.{name}", member, in_dataset) for name, member in members)
 
 
-def is_generator(value: object) -> bool:
-    return type(value) in _GENERATORS and not any(value is each for each in _GLOBAL)
+def kept_generators(loader: Any) -> list[Any]:
+    """Return those with which a loader, or its fetcher, may draw as it loads a batch."""
+    parts = [getattr(loader, name, None) for name in ("dataset", "collate_fn")]
+    found = AttributeState(parts, parts).generators().values()
+    return list({id(each): each for each in found}.values())
 
 
 def _unspecialised(value: Any) -> Any:
@@ -143,18 +141,3 @@ def _assign(attributes: dict[str, Any], name: str, value: Any) -> None:
         old.update(value)
     else:
         attributes[name] = value.to(old.device) if type(old) is type(value) is Tensor else value
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)

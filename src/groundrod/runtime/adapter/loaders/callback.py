@@ -1,6 +1,8 @@
 """The callback that prepares each loader of a run, the user's plain ones too."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
+from math import inf
 from typing import Any
 
 import torch
@@ -8,22 +10,25 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.data import DataLoader, IterableDataset
 
+from ...parallel import peers
 from ...parallel.dealing import Rules
 from ...parallel.dealt_stream import DealtStream
 from ...parallel.random_streams import seed_of
+from ...parallel.readers import ScheduleReader, StreamReader, StreamSeed
 from ...parallel.row_order import RowOrder
 from ...parallel.schedule import Schedule, index_source, rules_for, splits_itself
 from ..compat import loop_events, loop_state
 from ..compat.loaders import seed_each_fetch, set_sampler_epoch, with_indices_from
 from ..compat.strategies import on_each_loader
-from .attribute_state import AttributeState
-from .workers import prepare_workers, with_workers
+from ..steps import Steps
+from .attribute_state import AttributeState, kept_generators
+from .workers import prepare_workers, with_workers, without_repeating_workers
 
 
 class LoaderSetup(Callback, loop_events.LoopListener):
     """`even_training` and `even_validation` say where the ranks need equally many batches.
 
-    `workers` replaces each loader's own number.
+    `workers` replaces each loader's own number. Only a `fit` has `steps`.
     """
 
     def __init__(
@@ -33,14 +38,16 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         even_training: bool,
         even_validation: bool,
         workers: int | None = None,
+        steps: Steps | None = None,
     ) -> None:
-        self._seed, self._workers = seed, workers
+        self._seed, self._workers, self._steps = seed, workers, steps
         self._split = split
         self._even_training, self._even_validation = even_training, even_validation
         self._several_in_a_step = False
-        self.deals_by_row = False  # a resumed run keeps its own way
-        self._prepared = 0  # training loaders
-        self._begun: list[Schedule] = []  # before their epoch's hooks
+        self._stream_seeds: dict[int, StreamSeed] = {}
+        self.training_readers: list[ScheduleReader | StreamReader] = []
+        self._begun = False  # before this epoch's hooks
+        self.only_repeat: set[int] = set()  # validation loaders with no batch for this rank
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
@@ -49,28 +56,26 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         loop_events.listen(trainer, self)
 
     def before_training_loaders(self, count: int) -> None:
-        self._several_in_a_step, self._prepared, self._begun = count > 1, 0, []
+        self._several_in_a_step = count > 1
 
     def _prepare(self, loader: Any) -> object:
-        trainer = self._trainer
+        trainer, seed = self._trainer, None
         if self._workers is not None:
             loader = with_workers(loader, self._workers)
         if (schedule := self._schedule(loader)) is not None:
             loader = with_indices_from(loader, schedule)
             loader.generator = torch.Generator()  # for the workers' seeds; the sampler has its own
-            if trainer.training and starts_before_the_hooks(loader, trainer.current_epoch):
-                self.begin_training(loader, self._prepared)
-        elif isinstance(loader, DataLoader):
-            if isinstance(loader.dataset, DealtStream) and trainer.training:
+        elif isinstance(loader, DataLoader) and isinstance(loader.dataset, IterableDataset):
+            if not isinstance(loader.dataset, DealtStream):
+                loader = without_repeating_workers(loader, trainer.global_rank)
+            elif trainer.training:
                 loader.dataset.passes = trainer.current_epoch
-            if hasattr(loader, "load_state_dict") and trainer.training and not loader.generator:
-                # A resumed one starts new workers, whose seeds must not come from dropout's stream.
-                loader.generator = torch.Generator().manual_seed(seed_of(self._seed))
-            uneven = not trainer.training and not self._even_validation
-            if isinstance(loader.dataset, DealtStream) and uneven:
+            elif not self._even_validation:
                 loader.dataset.allow_uneven()
-        self._prepared += trainer.training
-        prepare_workers(loader, trainer.global_rank)
+            if trainer.training:
+                loader.generator = loader.generator or torch.Generator()
+                seed = self._stream_seeds[id(loader)] = StreamSeed()
+        prepare_workers(loader, trainer.global_rank, seed)
         return loader
 
     def _schedule(self, loader: object) -> Schedule | None:
@@ -83,10 +88,11 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         source, dataset = index_source(loader), loader.dataset
         parts = {"sampler": source, "dataset": dataset, "collate": loader.collate_fn}
         state = AttributeState(parts, dataset) if trainer.training else None
-        return Schedule(loader, self._seed, trainer.global_rank, trainer.world_size, rules, state)
+        place, kept = (trainer.global_rank, trainer.world_size), partial(kept_generators, loader)
+        return Schedule(loader, self._seed, *place, rules, state, kept)
 
     def _rules(self, loader: DataLoader[Any]) -> Rules | None:
-        """Say how the batches are dealt to the ranks, if they are."""
+        """Say how the batches are dealt to the ranks, if they are and take no turns."""
         trainer = self._trainer
         ranks, training = trainer.world_size, trainer.training
         is_helpers = isinstance(loader.sampler, RowOrder)  # loader() always splits
@@ -94,23 +100,95 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         if not wanted or splits_itself(loader, trainer.global_rank, ranks):
             return None
         even = self._even_training if training else self._even_validation
-        rules = rules_for(index_source(loader), ranks, even, training and self._several_in_a_step)
-        return replace(rules, by_row=self.deals_by_row and is_helpers and training)
+        return rules_for(index_source(loader), ranks, even, training and self._several_in_a_step)
+
+    def readers(self, loaders: list[Any], fetches_itself: bool) -> list[Any]:
+        """Return what to read for each training loader. All ranks call this together."""
+        trainer, steps = self._trainer, self._steps
+        assert steps
+        self.training_readers = [] if fetches_itself else list(map(self._reader, loaders))
+        streams = [it for it in self.training_readers if isinstance(it, StreamReader)]
+        self._begin_streams(loaders)
+        steps.before_dealing()
+        if fetches_itself:
+            steps.end_turns("its training_step fetches its own batches")
+        elif steps.rounds and trainer.world_size > 1 and not self._are_one_process(loaders):
+            steps.end_turns("each rank's loader gives it data of its own")
+        for stream in () if steps.rounds else streams:
+            stream.rank = trainer.global_rank
+        for loader in loaders:
+            if steps.rounds and (schedule := schedule_of(loader)) is not None:
+                schedule.take_turns(steps.rounds)
+        self._begun = starts_before_the_hooks(loaders, trainer.current_epoch)
+        if self._begun:
+            self.begin_training(loaders)
+        return self.training_readers
+
+    def _reader(self, loader: Any) -> ScheduleReader | StreamReader:
+        if (schedule := schedule_of(loader)) is not None:
+            return ScheduleReader(loader, schedule)
+        seed = self._stream_seeds.pop(id(loader), None) or StreamSeed()
+        return StreamReader(loader, seed, kept_generators(loader))
+
+    def _are_one_process(self, loaders: list[Any]) -> bool:
+        """Tell whether every rank's loaders give all the data. A stream shows it by its start."""
+        sharded = []
+        for loader, reader in zip(loaders, self.training_readers, strict=True):
+            if isinstance(dataset := getattr(loader, "dataset", None), DealtStream):
+                sharded.append(dataset)
+            elif isinstance(reader, StreamReader):
+                firsts = set(peers.gather(reader.peek())) if self._split else {None}
+                if len(firsts) > 1 or None in firsts:
+                    return False
+            elif not index_source(loader).is_dealt:
+                return False
+        for dataset in sharded:
+            dataset.give_all()
+        return True
 
     def before_epoch(self) -> None:
-        epoch = self._trainer.current_epoch
-        for number, loader in enumerate(loop_state.train_loaders(self._trainer)):
-            schedule = schedule_of(loader)
-            if schedule is not None and (epoch or schedule not in self._begun):
-                self.begin_training(loader, number)
-            elif schedule is None and hasattr(loader, "load_state_dict") and epoch:
-                _reseed(loader, self._seed, epoch)
-        self._begun = []
+        if not self._begun or self._trainer.current_epoch:
+            self.begin_training(loop_state.train_loaders(self._trainer))
+        self._begun = False
 
-    def begin_training(self, loader: DataLoader[Any], number: int) -> None:
+    def begin_training(self, loaders: list[Any]) -> None:
         """Fix the batches of this epoch. All ranks call this together."""
-        self._begin(loader, 0, number)
-        self._begun.append(index_source(loader))
+        self._begin_streams(loaders)
+        for number, loader in enumerate(loaders):
+            if schedule_of(loader) is not None:
+                self._begin(loader, 0, number)
+
+    def _begin_streams(self, loaders: list[Any]) -> None:
+        own = 0 if self._even_training else self._trainer.global_rank  # under hogwild
+        for number, (loader, reader) in enumerate(
+            zip(loaders, self.training_readers, strict=False)
+        ):
+            if isinstance(reader, StreamReader):
+                identity = self._seed, self._trainer.current_epoch, number, own
+                _reseed(loader, *identity)
+                reader.begin(*identity)
+
+    def after_last_batch(self) -> None:
+        trainer = self._trainer
+        for loader in loop_state.train_loaders(trainer) if trainer.is_last_batch else ():
+            if (schedule := schedule_of(loader)) is not None:
+                schedule.end_epoch(whole=repr(trainer.limit_train_batches) == "1.0")
+
+    def validation_batches(self, loader: Any, limited: Callable[[float], float]) -> float:
+        """Return this rank's share of the batches that the limit leaves on any devices."""
+        trainer, schedule, length = self._trainer, schedule_of(loader), sized_len(loader)
+        assert self._steps
+        self.only_repeat.discard(id(loader))
+        if schedule is None or not schedule.is_dealt or not length:
+            return limited(inf if length is None else length)
+        whole, unit, ranks = schedule.length_alone(), self._steps.unit, trainer.world_size
+        wanted = int(limited(-(-whole // unit))) * unit
+        own = len(range(trainer.global_rank, wanted, ranks))
+        if schedule.only_repeats or (wanted < whole and not own):
+            self.only_repeat.add(id(loader))
+        if wanted >= whole:
+            return length
+        return -(-wanted // ranks) if self._even_validation else max(own, 1)
 
     def before_validation_loaders(self) -> None:
         for number, loader in enumerate(loop_state.validation_loaders(self._trainer)):
@@ -130,19 +208,11 @@ def _reseed(loader: object, *identity: int) -> None:
         loader.generator.manual_seed(seed_of(*identity))
 
 
-def starts_before_the_hooks(loader: object, epoch: int) -> bool:
-    """Tell whether Lightning fetches from a loader before the epoch's hooks can change its data."""
-    if epoch or not isinstance(loader, DataLoader):
-        return False
-    return loader.num_workers > 0 or sized_len(loader) is None
+def starts_before_the_hooks(loaders: list[Any], epoch: int) -> bool:
+    """Tell whether Lightning fetches a batch before the epoch's hooks can change the data."""
+    return not epoch and any(sized_len(loader) is None for loader in loaders)
 
 
 def schedule_of(loader: object) -> Schedule | None:
     source = index_source(loader) if isinstance(loader, DataLoader) else None
     return source if isinstance(source, Schedule) else None
-
-
-def only_repeats(loader: object) -> bool:
-    """Tell whether all of this rank's rows are copies, because there are fewer than ranks."""
-    schedule = schedule_of(loader)
-    return schedule is not None and schedule.only_repeats

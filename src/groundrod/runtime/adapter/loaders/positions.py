@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import torch
-from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 
 from ...parallel.random_state import get_random_state, set_random_state
+from ...parallel.readers import StreamReader
 from ...parallel.schedule import SamplerPosition
 from ..compat import loop_events, loop_state
+from ..safeguards import heartbeat
 from .callback import LoaderSetup, schedule_of
 
 _CPU = torch.device("cpu")
@@ -23,13 +24,13 @@ class LoaderPosition(TypedDict, total=False):
 
     sampler: SamplerPosition
     own: Any  # what the loader's state_dict() gave
-    random: dict[str, Any]  # with which the next batch was fetched ahead
+    first: int | None  # the checksum of a stream's first batch in this epoch
 
 
 class LoaderPositions(loop_events.LoopListener):
     def __init__(self, trainer: Trainer, setup: LoaderSetup) -> None:
         self._trainer, self._setup = trainer, setup
-        self._behind: dict[int, LoaderPosition] = {}
+        self._behind: dict[int, Any] = {}
         self._to_watch: list[tuple[int, Any]] = []
         self.made_with: dict[str, Any] = {}  # random numbers, from which a hook may split its data
         loop_events.listen(trainer, self)
@@ -48,12 +49,15 @@ class LoaderPositions(loop_events.LoopListener):
     def _loaders(self) -> list[Any]:
         return loop_state.train_loaders(self._trainer)
 
+    def _reader(self, number: int) -> Any:
+        return next(iter(self._setup.training_readers[number:]), None)
+
     def _matched(self, saved: list[LoaderPosition]) -> list[LoaderPosition]:
         """Return a position for each loader, which is empty if their number has changed."""
         return saved if len(saved) == len(self._loaders()) else [{} for _ in self._loaders()]
 
     def before_epoch(self) -> None:
-        ahead = any(sized_len(loader) is None for loader in self._loaders())
+        ahead = loop_state.fetches_ahead(self._trainer)
         self._to_watch = [
             (number, loader)
             for number, loader in enumerate(self._loaders())
@@ -63,8 +67,7 @@ class LoaderPositions(loop_events.LoopListener):
     def before_fetch(self) -> None:
         """Keep the state from before the batch that Lightning fetches ahead, to find the last."""
         for number, loader in self._to_watch:
-            own = copy.deepcopy(loader.state_dict())
-            self._behind[number] = {"random": get_random_state(_CPU), "own": own}
+            self._behind[number] = copy.deepcopy(loader.state_dict())
 
     def get(self, batches_over: bool) -> list[LoaderPosition]:
         positions = []
@@ -73,9 +76,11 @@ class LoaderPositions(loop_events.LoopListener):
             if (schedule := schedule_of(loader)) is not None:
                 position["sampler"] = schedule.position()
             if number in self._behind and not batches_over:
-                position |= self._behind[number]
+                position["own"] = self._behind[number]
             elif _is_stateful(loader):
                 position["own"] = loader.state_dict()
+            if isinstance(reader := self._reader(number), StreamReader):
+                position["first"] = reader.first
             positions.append(position)
         return positions
 
@@ -94,30 +99,34 @@ class LoaderPositions(loop_events.LoopListener):
             if "sampler" in position and (schedule := schedule_of(loader)) is not None:
                 schedule.set_state(position["sampler"]["now"])
 
-    def set_within_an_epoch(self, saved: list[LoaderPosition], done: int, exact: bool) -> bool:
-        """Go on after `done` batches, and return whether every loader can. All ranks call this.
+    def set_within_an_epoch(
+        self, saved: list[LoaderPosition], done: int, same_data: bool, same_ranks: bool
+    ) -> bool:
+        """Go on after `done` items of the readers, and return whether every loader can.
 
-        `exact` says that the ranks and their batches are the same as at the save.
+        `same_data` says that those items are the same as at the save. All ranks call this together.
         """
         loaders, saved, positioned = self._loaders(), self._matched(saved), True
-        for number, (loader, position) in enumerate(zip(loaders, saved, strict=True)):
-            by_itself = exact and "own" in position and _is_stateful(loader)
-            if by_itself:
-                loader.load_state_dict(position["own"])
-            if (schedule := schedule_of(loader)) is not None:
-                if state := position.get("sampler"):
-                    schedule.set_state(state["at_start"])
-                self._setup.begin_training(loader, number)
-                schedule.skip(0 if by_itself else done, state if exact else None)
-            else:
-                positioned &= by_itself
-        self._behind = {
-            number: it.copy() for number, it in enumerate(saved) if exact and "random" in it
-        }
-        with loop_state.fetching_anew(self._trainer, done):
-            for position in self._behind.values():
-                position.pop("sampler", None)
-                set_random_state(position["random"], _CPU)
+        for loader, position in zip(loaders, saved, strict=True):
+            if (state := position.get("sampler")) and (schedule := schedule_of(loader)) is not None:
+                schedule.set_state(state["at_start"])
+                schedule.catch_up(state if same_data and same_ranks else None)
+        self._setup.begin_training(loaders)
+        with loop_state.fetching_anew(self._trainer, done, heartbeat.current().advance):
+            for number, (loader, position) in enumerate(zip(loaders, saved, strict=True)):
+                reader = self._reader(number)
+                is_stream = isinstance(reader, StreamReader)
+                exact = same_data and (is_stream or same_ranks)
+                if by_itself := exact and "own" in position and _is_stateful(loader):
+                    loader.load_state_dict(position["own"])
+                    self._behind[number] = position["own"]
+                if is_stream:
+                    first = position.get("first") if same_data else None
+                    positioned &= reader.skip(done, by_itself, first)
+                elif reader is not None:
+                    reader.skip(done, by_itself)
+                else:
+                    positioned &= by_itself
         return positioned
 
 

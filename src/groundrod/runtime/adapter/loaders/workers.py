@@ -5,15 +5,19 @@ import signal
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from ...common.processes import ignore_terminal
+from ...parallel.checksum import checksum
 from ...parallel.random_streams import seed_stream
-from ..compat.loaders import copy_of, keep_errors_whole
+from ...parallel.readers import StreamSeed
+from ..compat.loaders import copy_of, keep_errors_whole, seed_fetches_of_this_worker
 from ..safeguards import boundary
+from .own_files import reopen_inherited
 
 _GRACE_SECONDS = 12
 
@@ -42,17 +46,42 @@ def with_workers(loader: object, count: int) -> object:
     return copy_of(loader, num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
 
 
-def prepare_workers(loader: object, rank: int) -> None:
+def prepare_workers(loader: object, rank: int, seed: StreamSeed | None = None) -> None:
+    """`seed` is a stream's."""
     boundary.check_loader(loader)
     if isinstance(loader, DataLoader) and loader.num_workers:
-        loader.worker_init_fn = partial(_start_worker, rank, loader.worker_init_fn)
+        init: Any = loader.worker_init_fn
+        init = init.args[-1] if getattr(init, "func", None) is _start_worker else init
+        forks = boundary.start_method_of(loader) == "fork"
+        loader.worker_init_fn = partial(_start_worker, rank, seed and seed.share(), forks, init)
 
 
-def _start_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:
+def without_repeating_workers(loader: DataLoader[Any], rank: int) -> DataLoader[Any]:
+    """Leave a stream one worker, if with the same random numbers all give the same batch."""
+    if loader.num_workers < 2:
+        return loader
+    trial = copy_of(loader, persistent_workers=False, prefetch_factor=1, pin_memory=False)
+    trial.generator = torch.Generator()
+    prepare_workers(trial, rank, StreamSeed())
+    firsts = [checksum(batch) for batch in islice(trial, loader.num_workers)]
+    repeats = len(firsts) == loader.num_workers and len(set(firsts)) == 1 and None not in firsts
+    return copy_of(loader, num_workers=1) if repeats else loader
+
+
+def _start_worker(
+    rank: int,
+    seed: StreamSeed | None,
+    forked: bool,
+    users_init: Callable[[int], None] | None,
+    worker: int,
+) -> None:
     ignore_terminal()
     signal.signal(signal.SIGTERM, _exit_later)
     keep_errors_whole()
+    if forked and (info := get_worker_info()):
+        reopen_inherited({"dataset": info.dataset})
     seed_worker(rank, users_init, worker)
+    seed_fetches_of_this_worker(seed)
 
 
 def seed_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:

@@ -8,19 +8,19 @@ from torch import Tensor
 
 from ...common.config.settings import Checks
 from ..compat.loop_state import train_loaders, validation_loaders
+from ..compat.turn_loop import in_rounds
 from .alarm import Alarm
 from .drift import check_one_model
 from .finite import FiniteCheck
 from .prepared_state import check_prepared_state
 from .repeated_rows import SAMPLED_BATCHES, RowSample
-from .shared_files import SharedFiles
 
 
 class Safeguards(Callback):
     """Stops on ranks that drift apart and on non-finite values, with a `Refusal`.
 
-    It also warns of streams that are read twice, of open files that forked workers share, and of
-    state from `prepare_data`. With `checks="warn"` it only warns, and with `"off"` it does nothing.
+    It also warns of streams that are read twice, and of state from `prepare_data`.
+    With `checks="warn"` it only warns, and with `"off"` it does nothing.
     """
 
     def __init__(self, checks: Checks = "stop") -> None:
@@ -29,7 +29,6 @@ class Safeguards(Callback):
         self._on = checks != "off"
         self._alarm = Alarm(checks)
         self._finite = FiniteCheck(self._alarm)
-        self.shared_files = SharedFiles(self._alarm)
         self._training_rows: RowSample | None = None
         self._validation_rows: RowSample | None = None
         self._validated = False
@@ -38,7 +37,6 @@ class Safeguards(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on:
             self._finite.start(pl_module)
-            self.shared_files.check(train_loaders(trainer))
             if trainer.world_size > 1:
                 check_prepared_state(trainer, self._alarm)
             self._epochs, self._validated = 0, False
@@ -47,7 +45,7 @@ class Safeguards(Callback):
         if self._epochs:  # here, because the module's on_train_epoch_end comes after a callback's
             self._compare_ranks(trainer, f"after epoch {trainer.current_epoch - 1}")
         # The second epoch too, in which a stream that splits itself may shuffle apart.
-        if self._on and self._epochs < 2:
+        if self._on and self._epochs < 2 and not (in_rounds(trainer) and trainer.world_size > 1):
             self._training_rows = _sample(trainer, train_loaders(trainer), "training")
         self._epochs += 1
 
@@ -68,7 +66,6 @@ class Safeguards(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on and not self._validated and not trainer.sanity_checking:
             self._validated = True
-            self.shared_files.check(validation_loaders(trainer))
             self._validation_rows = _sample(trainer, validation_loaders(trainer), "validation")
 
     def on_validation_batch_start(

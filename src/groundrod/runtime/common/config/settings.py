@@ -43,6 +43,11 @@ class RunSettings(BaseModel, frozen=True):
         default=0,
         description="The integer from which all of the run's random numbers come.",
     )
+    batches_per_step: PositiveInt | None = Field(
+        default=None,
+        description="How many of the loader's batches make one optimizer step, over all devices. "
+        "Without it, that is the ranks times `accumulate_grad_batches` at the run's first launch.",
+    )
     monitor: Text | None = Field(
         default=None,
         description="The metric that picks `best.ckpt`. Without one, there is no such file.",

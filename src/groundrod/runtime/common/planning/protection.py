@@ -21,7 +21,6 @@ def safeguards(request: Request, strategy: str, ranks: int, backend: str | None)
         "non-finite values": True,
         "a monitor that is not logged": True,
         "streams read twice": True,
-        "files shared after a fork": True,
         "state that only some ranks have": ranks > 1,
         "ranks that drift apart": ranks > 1 and strategy != "hogwild",
         "ranks that wait in different places": ranks > 1 and backend == "gloo",

@@ -1,0 +1,154 @@
+"""Take a rank through a round in which it has no batch, in step with the others.
+
+It runs no `training_step`, and adds zeros to the gradients. The hooks around the batch still run,
+since they may save, or average the weights. One that turns out to need the batch is undone.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.trainer import call
+from torchmetrics import Metric
+
+from ...common.errors import Refusal
+from ...parallel import peers
+from .logged_values import whole_state
+from .stacks import collectives_begun
+
+_ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
+
+
+class _NeedsTheBatch(Refusal):
+    pass
+
+
+class NoBatch:
+    """Any use of it raises an error that has its name."""
+
+    def __getattribute__(self, name: str) -> Any:
+        raise _NeedsTheBatch(
+            "a hook has kept the NoBatch of a rank that had no batch in a round, and uses it now.",
+            "keeping the parts that are needed, in place of the whole batch or outputs",
+        )
+
+
+class IdleRounds:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        # Where a step holds collectives, an idle rank computes an earlier batch, with no weight.
+        self.must_compute = False
+        self._earlier: Any = None
+        self._served: set[int] = set()  # the ranks that have had a batch
+        self._rounds = 0
+        self._exchanging: dict[tuple[int, str], tuple[Any, ...]] = {}  # hooks, with their arguments
+
+    def enter(self, this_round: ExitStack, batch: Any, is_idle: bool, numbers: range) -> Any:
+        """Return the batch for Lightning's loop. All ranks call this together."""
+        ranks = self._trainer.world_size
+        self._rounds += 1
+        self._earlier = self._earlier if is_idle else batch
+        if len(self._served) < ranks:
+            self._served.update(number % ranks for number in numbers)
+            if self.must_compute and len(self._served) < ranks:
+                lent = peers.gather(batch)[numbers.start % ranks]
+                self._earlier = lent if self._earlier is None else self._earlier
+        if not is_idle:
+            if self._rounds.bit_count() == 1:
+                self._dispatch_by(self._watch, this_round)
+            return batch
+        self._dispatch_by(self._without_a_batch, this_round)
+        module = self._trainer.lightning_module
+        if self.must_compute:
+            this_round.enter_context(patch.object(module, "training_step", self._unrecorded()))
+            return self._earlier
+        for name in ("_on_before_batch_transfer", "_apply_batch_transfer_handler"):
+            this_round.enter_context(patch.object(module, name, _as_it_is))
+        this_round.enter_context(patch.object(module, "training_step", _skip))
+        return ()
+
+    def _unrecorded(self) -> Callable[..., Any]:
+        module = self._trainer.lightning_module
+        step = module.training_step
+
+        def training_step(*args: Any, **kwargs: Any) -> Any:
+            metrics = [each for each in module.modules() if isinstance(each, Metric)]
+            states = [{k: _copy(v) for k, v in whole_state(it).items()} for it in metrics]
+            with patch.object(module, "log", _skip):
+                output = step(*args, **kwargs)
+            for metric, state in zip(metrics, states, strict=True):
+                vars(metric).update(state)
+            return output
+
+        training_step.__wrapped__ = step  # type: ignore[attr-defined]  # for its signature
+        return training_step
+
+    def _dispatch_by(self, caller: Callable[..., Any], this_round: ExitStack) -> None:
+        trainer, module = self._trainer, self._trainer.lightning_module
+        for dispatcher, owners, first in (
+            ("_call_callback_hooks", vars(trainer)["callbacks"], (trainer, module)),
+            ("_call_lightning_module_hook", [module], ()),
+        ):
+            ours = partial(_dispatch, vars(call)[dispatcher], caller, owners, first)
+            this_round.enter_context(patch.object(call, dispatcher, ours))
+
+    def _watch(self, owner: object, name: str, hook: Callable[..., Any], args: Any) -> Any:
+        before, result = collectives_begun(), hook(*args)
+        if collectives_begun() != before:
+            self._exchanging[id(owner), name] = args[:-1]
+        return result
+
+    def _without_a_batch(self, owner: object, name: str, hook: Any, args: Any) -> Any:
+        if earlier := self._exchanging.get((id(owner), name)):  # the others will wait for it
+            return hook(*earlier, args[-1])
+        before = dict(vars(owner))
+        lengths = [(it, len(it)) for it in before.values() if type(it) is list]
+        nothing, result = NoBatch(), None
+        kept = weakref.ref(nothing)
+        try:
+            result = hook(*[nothing] * _ARGUMENTS_OF_THE_BATCH[name], args[-1])
+            del nothing
+        except Exception as error:
+            if NoBatch.__name__ not in str(error):
+                raise
+        if kept() is not None:
+            vars(owner).clear()
+            vars(owner).update(before)
+            for items, length in lengths:
+                del items[length:]
+        return result
+
+
+def _dispatch(
+    stock: Callable[..., Any],
+    caller: Callable[..., Any],
+    owners: list[Any],
+    first: tuple[Any, ...],
+    trainer: Trainer,
+    name: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if name not in _ARGUMENTS_OF_THE_BATCH:
+        return stock(trainer, name, *args, **kwargs)
+    result = None
+    with patch.object(trainer.lightning_module, "_current_fx_name", name):
+        for owner in owners:
+            result = caller(owner, name, partial(getattr(owner, name), *first), args)
+    return result
+
+
+def _copy(state: Any) -> Any:
+    return state.clone() if hasattr(state, "clone") else [*state] if type(state) is list else state
+
+
+def _as_it_is(batch: Any, *args: Any, **kwargs: Any) -> Any:
+    return batch
+
+
+def _skip(*args: Any, **kwargs: Any) -> None:
+    pass

@@ -1,0 +1,345 @@
+"""Have the ranks' training loops take turns at the batches of one process.
+
+Each pass through Lightning's epoch loop is one round. While batches run, and for
+`configure_optimizers`, the Trainer counts this rank's rounds, as Lightning's users expect. Whatever
+must fall on the same batch on any devices sees the counts of the run's definition instead.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from math import inf
+from typing import Any, Protocol
+from unittest.mock import patch
+
+from lightning.fabric.utilities.data import sized_len
+from lightning.pytorch import Trainer
+from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.loops import evaluation_loop as evaluation_module
+from lightning.pytorch.loops import fit_loop as fit_module
+from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
+from lightning.pytorch.loops.optimization.automatic import ClosureResult, _AutomaticOptimization
+from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
+from lightning.pytorch.trainer.states import RunningStage
+from lightning.pytorch.utilities import CombinedLoader
+
+from ...parallel.random_streams import seeded_next
+from ...parallel.rounds import Rounds
+from .idle_rounds import IdleRounds
+from .loop_events import listeners, mix_into_loop
+
+
+class Dealer(Protocol):
+    def readers(self, loaders: list[Any], fetches_itself: bool) -> list[Any]:
+        """Return what to read in place of each training loader. It may end the turns."""
+
+    def validation_batches(self, loader: Any, limited: Callable[[float], float]) -> float:
+        """Return this rank's count. `limited` applies `limit_val_batches` to a length."""
+
+
+class Turns:
+    """Without `rounds`, each rank runs Lightning's own loop over batches of its own."""
+
+    def __init__(self, trainer: Trainer, dealer: Dealer) -> None:
+        self.trainer, self.dealer = trainer, dealer
+        self.rounds: Rounds | None = None
+        self.numbers = range(0)  # of the batches in the latest round
+        self.own: int | None = None
+        self.idle = IdleRounds(trainer)
+        self._defined: tuple[int, Any] | None = None  # while the Trainer counts rounds
+        vars(trainer)["turns"] = self
+        loop = trainer.fit_loop.epoch_loop
+        mix_into_loop(trainer.fit_loop, _Fit)
+        mix_into_loop(loop, _Epoch)
+        mix_into_loop(loop.val_loop, _Validation)
+        mix_into_loop(loop.automatic_optimization, _Optimization)
+
+    def remove(self) -> None:
+        self.count_rounds(False)
+        vars(self.trainer).pop("turns", None)
+
+    @property
+    def closes_step(self) -> bool:
+        assert self.rounds
+        return self.numbers.stop % self.rounds.per_step == 0
+
+    @property
+    def some_are_idle(self) -> bool:
+        return self.rounds is not None and len(self.numbers) < self.rounds.ranks
+
+    def defined_counts(self) -> tuple[int, Any]:
+        """Return `accumulate_grad_batches` and `num_training_batches`, as the run defines them."""
+        trainer = self.trainer
+        return self._defined or (trainer.accumulate_grad_batches, trainer.num_training_batches)
+
+    def count_rounds(self, wanted: bool) -> bool:
+        """Choose which counts the Trainer shows, and return the earlier choice."""
+        trainer, before = self.trainer, self._defined is not None
+        counts, self._defined = self.defined_counts(), None
+        if wanted and self.rounds:
+            # A callback may have changed the accumulation for this epoch.
+            self.rounds = replace(self.rounds, per_step=counts[0] * self.rounds.unit)
+            self._defined, length = counts, getattr(trainer.fit_loop._data_fetcher, "length", None)
+            counts = self.rounds.per_rank, inf if length is None else self.rounds.count(length)
+        trainer.accumulate_grad_batches, trainer.fit_loop.max_batches = counts
+        return before
+
+    @contextmanager
+    def as_defined(self, batches: int) -> Iterator[None]:
+        """Within the block, the Trainer stands at the last of the epoch's first `batches`."""
+        assert self.rounds
+        progress = self.trainer.fit_loop.epoch_loop.batch_progress.current
+        ready, progress.ready = progress.ready, self.rounds.counted(batches)
+        counted_rounds = self.count_rounds(False)
+        try:
+            yield
+        finally:
+            progress.ready = ready
+            self.count_rounds(counted_rounds)
+
+    def next_validation(self) -> float:
+        """Return after how many of the epoch's batches it is due."""
+        trainer, loop, done = self.trainer, self.trainer.fit_loop.epoch_loop, self.numbers.stop
+        assert self.rounds
+        every, unit = trainer.val_check_batch, self.rounds.unit
+        if self.rounds.as_counted or every in (None, inf) or not loop._should_check_val_epoch():
+            return inf
+        earlier = loop.batch_progress.total.completed - self.rounds.counted(done)
+        earlier *= trainer.check_val_every_n_epoch is None
+        assert every
+        return (((done // unit + earlier) // every + 1) * every - earlier) * unit
+
+    def begin_round(self, numbers: range) -> None:
+        assert self.rounds
+        rounds, progress = self.rounds, self.trainer.fit_loop.epoch_loop.batch_progress
+        self.numbers, self.own = numbers, rounds.own(numbers, self.trainer.global_rank)
+        if not rounds.as_counted:  # the loop then adds one to each
+            progress.current.increment_by(rounds.count(numbers.stop) - 1 - progress.current.ready)
+            added = rounds.counted(numbers.stop) - rounds.counted(numbers.start)
+            progress.total.increment_by(added - 1)
+
+
+def turns_of(trainer: Trainer) -> Turns | None:
+    turns: Turns | None = vars(trainer).get("turns")
+    return turns
+
+
+def in_rounds(trainer: Trainer) -> Turns | None:
+    """Return the turns if the ranks take any, or one process stands in for several."""
+    turns: Turns | None = vars(trainer).get("turns")
+    return turns if turns and turns.rounds else None
+
+
+class TurnFetcher(_PrefetchDataFetcher):
+    """Fetches as one process would, and hands out this rank's batch of each round."""
+
+    def __init__(self, turns: Turns) -> None:
+        super().__init__()
+        self._turns = turns
+        self.readers: list[Any] = []
+        self.this_round = ExitStack()
+
+    def setup(self, combined_loader: CombinedLoader) -> None:
+        super().setup(combined_loader)
+        self.readers = self._turns.dealer.readers(combined_loader.flattened, False)
+        _set_limits(self._turns, combined_loader, self.readers)
+
+    def __iter__(self) -> "TurnFetcher":
+        with self.starting_anew():
+            return self
+
+    @contextmanager
+    def starting_anew(self) -> Iterator[None]:
+        """The block runs before any batch is read."""
+        for reader in self.readers:
+            reader.rewind()
+        self._turns.numbers = range(0)
+        yield
+        with patch.object(self.combined_loader, "_flattened", self.readers):
+            super().__iter__()
+
+    def pass_over(self, batches: int, each: Callable[[], None]) -> None:
+        for _ in range(batches):
+            with suppress(StopIteration), seeded_next:
+                super().__next__()
+            each()
+
+    def _fetch(self) -> Any:
+        for listener in listeners(self._turns.trainer):
+            listener.before_fetch()
+        with seeded_next:
+            return super().__next__()
+
+    def __next__(self) -> Any:
+        turns, trainer = self._turns, self._turns.trainer
+        if turns.rounds:
+            fetched, number = self._fetch_round(turns.rounds), turns.own
+        else:
+            fetched = self._fetch()
+            number = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+            number = number * trainer.world_size + trainer.global_rank
+        for listener in listeners(trainer):
+            listener.after_fetch(number)
+        return fetched
+
+    def _fetch_round(self, rounds: Rounds) -> Any:
+        turns, fetched = self._turns, [self._fetch()]
+        numbers = rounds.numbers(turns.numbers.stop, turns.next_validation())
+        try:
+            while len(fetched) < len(numbers) and not self.done:
+                fetched.append(self._fetch())
+        except StopIteration:  # sooner than its length said, so one process would not step now
+            self.done = False
+        turns.begin_round(numbers[: len(fetched)])
+        batch = None if turns.own is None else fetched[turns.own - numbers.start][0]
+        if rounds.ranks > 1:
+            batch = turns.idle.enter(self.this_round, batch, turns.own is None, turns.numbers)
+        return batch, 0, 0
+
+
+def _set_limits(turns: Turns, combined: CombinedLoader, readers: Iterable[Any]) -> None:
+    unit, limit = turns.rounds.unit if turns.rounds else 1, turns.trainer.limit_train_batches
+    lengths = (sized_len(reader) for reader in readers)
+    counted = (inf if length is None else -(-length // unit) for length in lengths)
+    combined.limits = [
+        _parse_num_batches(RunningStage.TRAINING, it, limit) * unit for it in counted
+    ]
+
+
+def _unlimited(stage: object, length: float, limit: object) -> float:
+    return length
+
+
+class _Fit(_FitLoop):
+    def run(self) -> None:
+        if turns := turns_of(self.trainer):
+            turns.count_rounds(False)
+        super().run()
+
+    def setup_data(self) -> None:
+        if (turns := turns_of(self.trainer)) is None:
+            return super().setup_data()
+        select = vars(fit_module)["_select_data_fetcher"]
+
+        def fetcher(*arguments: Any) -> _DataFetcher:
+            stock: _DataFetcher = select(*arguments)
+            if isinstance(stock, _PrefetchDataFetcher):
+                return TurnFetcher(turns)
+            assert self._combined_loader
+            turns.dealer.readers(self._combined_loader.flattened, True)
+            _set_limits(turns, self._combined_loader, self._combined_loader.flattened)
+            return stock
+
+        def length(loader: object) -> int | None:
+            whole = sized_len(loader)
+            return turns.rounds.counted(whole) if turns.rounds and whole else whole
+
+        changes = {"_select_data_fetcher": fetcher, "_parse_num_batches": _unlimited}
+        counted_rounds = turns.count_rounds(False)
+        with patch.multiple(fit_module, sized_len=length, **changes):  # type: ignore[call-overload]
+            super().setup_data()
+        turns.count_rounds(counted_rounds)
+        return None
+
+
+class _Epoch(_TrainingEpochLoop):
+    def run(self, data_fetcher: Any) -> None:
+        if (turns := in_rounds(self.trainer)) is None:
+            return super().run(data_fetcher)
+        turns.count_rounds(True)
+        try:
+            return super().run(data_fetcher)
+        finally:
+            turns.count_rounds(False)
+
+    def on_run_start(self, data_fetcher: Any) -> None:
+        # Lightning's own restart counts on from a checkpoint's batch, with the epoch's first data.
+        done = self.batch_progress.current.ready
+        super().on_run_start(data_fetcher)
+        if done and (turns := in_rounds(self.trainer)):
+            data_fetcher.fetched += done * (self.trainer.world_size - 1)
+            turns.numbers = range(done * self.trainer.world_size)[-1:]
+
+    def advance(self, data_fetcher: Any) -> None:
+        if not isinstance(data_fetcher, TurnFetcher):
+            return super().advance(data_fetcher)
+        with data_fetcher.this_round:
+            return super().advance(data_fetcher)
+
+    def _accumulated_batches_reached(self) -> bool:
+        turns = in_rounds(self.trainer)
+        return turns.closes_step if turns else super()._accumulated_batches_reached()
+
+    def _num_ready_batches_reached(self) -> bool:
+        if in_rounds(self.trainer):
+            return self.batch_progress.is_last_batch
+        return super()._num_ready_batches_reached()
+
+    def update_lr_schedulers(self, interval: str, update_plateau_schedulers: bool) -> None:
+        with _at_the_rounds_end(self.trainer):  # a scheduler's `frequency` counts batches
+            super().update_lr_schedulers(interval, update_plateau_schedulers)
+
+    def _should_check_val_fx(self, data_fetcher: _DataFetcher) -> bool:
+        turns, is_last = in_rounds(self.trainer), self.batch_progress.is_last_batch
+        if turns and turns.rounds and turns.numbers.stop % turns.rounds.unit and not is_last:
+            return False
+        with _at_the_rounds_end(self.trainer):
+            return super()._should_check_val_fx(data_fetcher)
+
+
+_AS_IT_IS = ExitStack()
+
+
+def _at_the_rounds_end(trainer: Trainer) -> Any:
+    turns = in_rounds(trainer)
+    if turns and turns.rounds and not turns.rounds.as_counted:
+        return turns.as_defined(turns.numbers.stop)
+    return _AS_IT_IS
+
+
+class _Optimization(_AutomaticOptimization):
+    def _make_zero_grad_fn(self, batch_idx: int, optimizer: Any) -> Callable[[], None] | None:
+        if (turns := in_rounds(self.trainer)) and turns.rounds:
+            if turns.numbers.start % turns.rounds.per_step:
+                return None
+            batch_idx = turns.rounds.count(turns.numbers.start)
+        return super()._make_zero_grad_fn(batch_idx, optimizer)
+
+    def _training_step(self, kwargs: "OrderedDict[str, Any]") -> ClosureResult:
+        """Give the batch the number and the weight that it has on any devices."""
+        turns = in_rounds(self.trainer)
+        if not (turns and turns.rounds):
+            return super()._training_step(kwargs)
+        rounds, number = turns.rounds, turns.numbers.start if turns.own is None else turns.own
+        if rounds.as_counted:
+            result = super()._training_step(kwargs)
+        else:
+            if "batch_idx" in kwargs:
+                kwargs["batch_idx"] = number // rounds.unit
+            with turns.as_defined(number + 1):
+                result = super()._training_step(kwargs)
+        for listener in listeners(self.trainer) if turns.some_are_idle else ():
+            listener.after_forward_with_idle_ranks()
+        weight = 0 if turns.own is None else rounds.ranks / rounds.unit  # the ranks then average
+        if weight == 1 or result.closure_loss is None:
+            return result
+        return ClosureResult(result.closure_loss * weight, extra=result.extra)
+
+
+class _Validation(_EvaluationLoop):
+    def setup_data(self) -> None:
+        if (turns := turns_of(self.trainer)) is None:
+            return super().setup_data()
+        known = self._max_batches
+        with patch.object(evaluation_module, "_parse_num_batches", _unlimited):
+            super().setup_data()
+        if self._max_batches is not known and self._combined_loader is not None:
+            limit = self.trainer.limit_val_batches
+            limited = partial(_parse_num_batches, self._stage, limit_batches=limit)
+            self._max_batches = [
+                turns.dealer.validation_batches(loader, limited)
+                for loader in self._combined_loader.flattened
+            ]
+        return None

@@ -1,0 +1,73 @@
+"""Give BatchNorm the running statistics of one process that saw all ranks' batches in order.
+
+A batch turns a statistic r into `kept * r + added`, whatever r is. So each rank notes the second
+for its batches, and all ranks then apply them in the order of the batches.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+_BATCH_NORM = nn.BatchNorm1d.__bases__  # which all kinds have in common
+
+
+def layers_in(module: nn.Module) -> list[Any]:
+    layers: list[Any] = [each for each in module.modules() if isinstance(each, _BATCH_NORM)]
+    return [each for each in layers if each.running_mean is not None]
+
+
+class OrderedStatistics:
+    """Covers the rounds from its making to `merge`. All ranks make the same calls."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        self._layers = layers
+        self._states = [self._read()]
+
+    def __len__(self) -> int:
+        return len(self._states) - 1
+
+    def _buffers(self) -> list[Tensor]:
+        return [it for each in self._layers for it in (each.running_mean, each.running_var)]
+
+    def _read(self) -> Tensor:
+        counts = torch.stack([each.num_batches_tracked for each in self._layers])
+        return torch.cat([torch.cat(self._buffers()).double(), counts.double()])
+
+    def end_round(self) -> None:
+        self._states.append(self._read())
+
+    def merge(self, ranks_of_rounds: Sequence[Sequence[int]], group: Any) -> None:
+        """Each round's ranks are in the order of their batches."""
+        own = torch.stack(self._states)
+        states = [torch.empty_like(own) for _ in range(distributed.get_world_size(group))]
+        distributed.all_gather(states, own, group)
+        sizes = [2 * len(each.running_mean) for each in self._layers]
+        total, rates = sum(sizes), [each.momentum for each in self._layers]
+        layer = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(own.device)
+        decay = own.new_tensor([1 - (rate or 0) for rate in rates])[layer]
+        is_mean = own.new_tensor([rate is None for rate in rates]).bool()[layer]
+
+        state = states[ranks_of_rounds[0][0]][0]
+        values, counts = state[:total], state[total:]
+        for number, ranks in enumerate(ranks_of_rounds):
+            for rank in ranks:
+                before, after = states[rank][number], states[rank][number + 1]
+                calls = after[total:] - before[total:]
+                own_calls, then, so_far = calls[layer], before[total:][layer], counts[layer]
+                moved = after[:total] + decay**own_calls * (values - before[:total])
+                summed = after[:total] * (then + own_calls) - before[:total] * then
+                mean = (values * so_far + summed) / (so_far + own_calls)
+                # A change without a call is the user's own, such as a copy from another layer.
+                edited = torch.where(after[:total] == before[:total], values, after[:total])
+                values = torch.where(own_calls > 0, torch.where(is_mean, mean, moved), edited)
+                counts = torch.where(calls < 0, after[total:], counts + calls)
+        self._write(values, counts)
+
+    def _write(self, values: Tensor, counts: Tensor) -> None:
+        buffers = self._buffers()
+        for buffer, value in zip(buffers, values.split(list(map(len, buffers))), strict=True):
+            buffer.data.copy_(value)
+        for layer, count in zip(self._layers, counts, strict=True):
+            layer.num_batches_tracked.data.copy_(count)
