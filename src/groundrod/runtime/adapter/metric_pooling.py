@@ -23,12 +23,13 @@ from .throughput import count_rows
 def combine(entries: Sequence[Logged], on_step: bool) -> float:
     """Return the value of one name, from the entries of the ranks that have logged it."""
     first = entries[0]
+    numbered = [each for each in entries if each.batch is not None]
+    if on_step and numbered and not (first.sync_dist or first.rank_zero_only):
+        return max(numbered, key=lambda each: each.batch or 0).value  # as on one process
     if on_step:  # a rank may hold a value from some steps ago
         entries = [each for each in entries if each.age == min(e.age for e in entries)]
     if first.rank_zero_only:
         return first.value
-    if on_step and not first.sync_dist and entries[0].batch is not None:  # as on one process
-        return max(entries, key=lambda each: each.batch or 0).value
     values = [each.value for each in entries]
     if first.reduce in ("min", "max"):
         pick = min if first.reduce == "min" else max
@@ -72,6 +73,9 @@ class MetricPooling(Callback, loop_events.LoopListener):
         self._decides_by_steps = any(
             each.reduce_on_plateau and each.interval == "step" for each in schedulers
         ) or any(each.monitor and not each.every_n_epochs for each in savers)
+
+    def after_fetch(self, number: int | None) -> None:
+        self._training.batch_number = number if in_rounds(self._trainer) else None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self._steps += 1
@@ -126,8 +130,6 @@ class MetricPooling(Callback, loop_events.LoopListener):
 
     def _pool(self, results: PooledResults, own: list[Logged], on_step: bool) -> list[list[Logged]]:
         """Exchange and publish the values, and return each name's entries."""
-        if on_step and (turns := in_rounds(self._trainer)):
-            own = [replace(it, batch=turns.own or 0) for it in own]
         module = self._trainer.lightning_module
         by_key = _by_key(peers.gather(own))
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)

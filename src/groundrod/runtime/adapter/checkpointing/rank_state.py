@@ -62,26 +62,40 @@ def gradients(trainer: Trainer, sharded: bool) -> dict[str, Tensor]:
     return {name: it.grad for name, it in module.named_parameters() if it.grad is not None}
 
 
-def restore_metrics(trainer: Trainer, own: RankState) -> None:
+def _taken_over(trainer: Trainer, saved: Position) -> list[RankState]:
+    """Return the saved ranks for which this one goes on counting, so that each counts once."""
+    return saved["ranks"][trainer.global_rank :: trainer.world_size]
+
+
+def restore_metrics(trainer: Trainer, saved: Position) -> None:
     """Restore what outlasts an epoch."""
-    device = trainer.lightning_module.device
-    trainer.callback_metrics.update(move_data_to_device(own["latest"], device))
-    saved = move_data_to_device(own["callbacks_metrics"], device)
+    module, ranks = trainer.lightning_module, _taken_over(trainer, saved)
+    latest = (ranks or saved["ranks"])[0]["latest"]
+    trainer.callback_metrics.update(move_data_to_device(latest, module.device))
     for name, metric in _callbacks_metrics(trainer).items():
-        if name in saved:
-            vars(metric.to(device)).update(saved[name])
-    for name, state in move_data_to_device(own["metrics"], device).items():
-        logged_values.restore_metric(trainer.lightning_module.get_submodule(name), state)
+        if states := [
+            it["callbacks_metrics"][name] for it in ranks if name in it["callbacks_metrics"]
+        ]:
+            state = logged_values.merged_state(metric, move_data_to_device(states, module.device))
+            vars(metric.to(module.device)).update(state)
+    for name, metric in _metrics(module).items():
+        if states := [it["metrics"][name] for it in ranks if name in it["metrics"]]:
+            state = logged_values.merged_state(metric, move_data_to_device(states, module.device))
+            logged_values.restore_metric(metric, state)
 
 
-def restore(trainer: Trainer, own: RankState, saved: Position) -> None:
+def restore(trainer: Trainer, saved: Position) -> None:
     """Restore what belongs to the epoch under way."""
     module, gradients = trainer.lightning_module, saved["gradients"]
     if trainer.world_size == len(saved["ranks"]):
-        gradients = gradients | own["gradients"]
+        gradients = gradients | saved["ranks"][trainer.global_rank]["gradients"]
+    logs = [call for rank in _taken_over(trainer, saved) for call in rank["logs"]]
     # Lightning forgets sync_dist on one device, and refuses a name that is logged in two ways.
-    if saved["last_batch"] or saved["parallel"] == isinstance(trainer.strategy, ParallelStrategy):
-        logged_values.restore_epoch_logs(module, move_data_to_device(own["logs"], module.device))
+    if not saved["last_batch"] and saved["parallel"] != isinstance(
+        trainer.strategy, ParallelStrategy
+    ):
+        logs = [it for it in logs if it["fx"] == "training_step" or not it["on_step"]]
+    logged_values.restore_epoch_logs(module, move_data_to_device(logs, module.device))
     for name, weight in module.named_parameters():
         if name in gradients and gradients[name].shape == weight.shape:
             weight.grad = gradients[name].to(module.device)

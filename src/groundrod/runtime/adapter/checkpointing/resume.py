@@ -22,7 +22,7 @@ from . import overrides, rank_state
 from .attributes import Attributes
 from .frozen_state import changes, get_frozen_state, set_frozen_state
 from .migration import migrate
-from .position import Position, RankState, changed_settings
+from .position import Position, changed_settings
 from .pruned_state import get_pruned_state, set_pruned_state
 from .resumable import check_optimizers
 from .schedules import replay_changed
@@ -56,11 +56,6 @@ class Resumer(Callback, loop_events.LoopListener):
     def _saved(self) -> Position:
         saved: Position = self._checkpoint[POSITION]
         return saved
-
-    @property
-    def _own(self) -> RankState:
-        ranks = self._saved["ranks"]
-        return ranks[self._trainer.global_rank % len(ranks)]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer, self._max_epochs = trainer, trainer.max_epochs or 0
@@ -206,7 +201,7 @@ class Resumer(Callback, loop_events.LoopListener):
         same_ranks = trainer.world_size == len(saved["ranks"])
         # Unless the ranks have data of their own, rank 0's samplers and streams are everyone's.
         shared = not (self._steps.step.bound or saved["step"]["bound"])
-        positions = (self._own if same_ranks else saved["ranks"][0])["loaders"]
+        positions = saved["ranks"][trainer.global_rank if same_ranks else 0]["loaders"]
         if saved["last_batch"] or saved["epoch_over"]:
             self._loaders.set_after_an_epoch(positions if same_ranks or shared else [])
             if self._loaders.may_go_on_unseen() and not trainer.fit_loop.done:
@@ -221,7 +216,7 @@ class Resumer(Callback, loop_events.LoopListener):
         if not self._checkpoint:
             return
         self._restore_frozen_state()
-        rank_state.restore_metrics(self._trainer, self._own)
+        rank_state.restore_metrics(self._trainer, self._saved)
         if self._saved["epoch_over"]:
             self._checkpoint = {}
         elif not self._trainer.fit_loop.done:
@@ -253,8 +248,8 @@ class Resumer(Callback, loop_events.LoopListener):
         if not self._data_is_set:
             self._restore_data()
         loop_state.continue_at_batch(trainer, self._items_done(), saved["last_batch"])
-        rank_state.restore(trainer, self._own, saved)
-        rank_state.restore_metrics(trainer, self._own)
+        rank_state.restore(trainer, saved)
+        rank_state.restore_metrics(trainer, saved)
         trainer.should_stop |= saved["stopping"] and saved["settings"] == self._as_loaded
         self._checkpoint = {}
         if saved["validation_due"]:

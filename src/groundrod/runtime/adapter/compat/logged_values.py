@@ -6,6 +6,7 @@ resume. They live in the loop's private result collection.
 
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from .patching import replace
@@ -52,6 +53,18 @@ def restore_metric(metric: Any, state: dict[str, Any]) -> None:
     """Set a metric's state, and count it as updated, or `compute` would warn that it wasn't."""
     vars(metric).update(state)
     metric._update_count = max(1, metric._update_count)
+
+
+def merged_state(metric: Any, states: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the state of a metric that has had the updates of several ranks, as a sync would."""
+    merged = dict(states[0])
+    for name, reduction in metric._reductions.items() if len(states) > 1 else ():
+        parts = [state[name] for state in states]
+        if isinstance(parts[0], list):
+            merged[name] = [item for part in parts for item in part]
+        elif reduction is not None:
+            merged[name] = reduction(torch.stack(parts))
+    return merged
 
 
 def whole_state(metric: Any) -> dict[str, Any]:

@@ -35,12 +35,13 @@ class Logged:
     rows: float  # that a mean is over
     age: int  # the number of `tick`s since it was logged
     unpooled: bool  # whether it has been logged since it was last published
-    batch: int | None = None  # its number in the epoch, where the ranks take turns
+    batch: int | None = None  # that logged it, by its number in the epoch, if the ranks take turns
 
 
 class PooledResults(_ResultCollection):
     _ticks: int
-    _logged_at: dict[str, int]
+    batch_number: int | None = None
+    _logged_at: dict[str, tuple[int, int | None]]
     _sync_dist: set[tuple[str, str]]
     _pooled: dict[tuple[str, bool], tuple[Logged, Tensor]]  # by key, and whether it is a step's
     _borrowed: list[Metric]  # computed for other ranks, so Lightning won't reset them
@@ -62,7 +63,7 @@ class PooledResults(_ResultCollection):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update_metrics(self, key: str, value: Any, batch_size: int) -> None:
         super().update_metrics(key, value, batch_size)
-        self._logged_at[key] = self._ticks
+        self._logged_at[key] = self._ticks, self.batch_number
         if self._pooled:
             self._pooled.pop((key, True), None)
             self._pooled.pop((key, False), None)
@@ -112,7 +113,8 @@ class PooledResults(_ResultCollection):
                     metric=None if result.is_tensor else meta.metric_attribute,
                     value=value,
                     rows=rows,
-                    age=self._ticks - self._logged_at[key],
+                    age=self._ticks - self._logged_at[key][0],
+                    batch=self._logged_at[key][1],
                     unpooled=(key, on_step) not in self._pooled,
                 )
             )
