@@ -49,6 +49,8 @@ price;district;age;rooms;area
 310;{district};12;3;71,5
 1.250;Nowhere;;1;28
 """
+# A release may change the random numbers of a step, and nothing else.
+NO_DROPOUT = "callbacks.still._target_=pinned_callback.NoDropout"
 RUNS = {
     "finished": [],
     "stopped": ["trainer.strategy=ddp", "trainer.devices=2"],
@@ -95,11 +97,15 @@ def observe(run):
     seen = {"eval": float(command("eval", run).rpartition("test/loss=")[2])}
     rows = command("predict", run, "new_flats.csv" if run == "runs/table" else "point.txt")
     seen["predict"] = ",".join(rows.splitlines()[1:]).split(",")
+    return seen | {"resumed": resumed(run)}
+
+
+def resumed(run):
     shutil.copytree(run, "copy")
-    command("resume", "copy", "trainer.max_epochs=3")
+    command("resume", "copy", "trainer.max_epochs=3", NO_DROPOUT)
     weights = torch.load("copy/checkpoints/last.ckpt", weights_only=True)["state_dict"]
-    seen["resumed"] = {"weight": weights["net.0.weight"].flatten().tolist()}
-    seen["resumed"] |= json.loads(Path("copy/summary.json").read_bytes())["metrics"]
+    seen = {"weight": weights["net.0.weight"].flatten().tolist()}
+    seen |= json.loads(Path("copy/summary.json").read_bytes())["metrics"]
     shutil.rmtree("copy")
     return seen
 

@@ -14,6 +14,7 @@ import groundrod
 import groundrod.tasks
 
 from harness import finish, start
+from make_fixtures import NO_DROPOUT
 from warm import checkpoint, command, contents, linux, summary
 
 pytestmark = linux
@@ -118,9 +119,9 @@ def test_resume_goes_on_as_the_release_did(release, run):
     before, rows = summary(run), table(f"{run}/metrics.csv")
     assert checkpoint(run)["run_position"]["epoch_over"] == (run != "runs/stopped")
     if run == "runs/stopped":  # ddp starts the program again, which a forked run can't
-        finish(start("resume", run, "trainer.max_epochs=3"))
+        finish(start("resume", run, "trainer.max_epochs=3", NO_DROPOUT))
     else:
-        command("resume", run, "trainer.max_epochs=3")
+        command("resume", run, "trainer.max_epochs=3", NO_DROPOUT)
     after, expected = summary(run), EXPECTED[release][run]["resumed"]
 
     assert (after["status"], after["metrics"]["epoch"]) == ("finished", 2)

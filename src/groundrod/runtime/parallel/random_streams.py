@@ -94,11 +94,11 @@ class SideStream:
     """
 
     def __init__(self, *identity: int) -> None:
-        seeds = _seeds(identity)
+        seeds = np.random.SeedSequence([part % 2**64 for part in identity]).generate_state(3)
         self._state: tuple[Any, Any, Any] = (
-            torch.Generator().manual_seed(seeds[0]).get_state(),
+            torch.Generator().manual_seed(int(seeds[0])).get_state(),
             np.random.RandomState(seeds[1]).get_state(),
-            random.Random(seeds[2]).getstate(),
+            random.Random(int(seeds[2])).getstate(),
         )
 
     def __enter__(self) -> None:

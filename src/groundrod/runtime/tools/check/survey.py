@@ -16,7 +16,6 @@ from torchmetrics import Metric
 
 from ...adapter.compat import loop_state
 from ...adapter.compat.modules import on_each_batch, on_each_log
-from ...adapter.loaders.callback import only_repeats
 from ...adapter.safeguards import heartbeat
 from ...adapter.safeguards.repeated_rows import is_stream, row_hashes
 from ...adapter.throughput import count_rows
@@ -99,7 +98,7 @@ class Survey(Observer):
             if is_stream(loader):
                 sizes = [*map(count_rows, _in_time(loader))]
                 return Census(stage, number, where, sum(sizes), max(sizes, default=0), drops)
-            batches = [] if only_repeats(loader) else [*_in_time(index_source(loader))]
+            batches = [] if getattr(_source(loader), "only_repeats", False) else [*_in_time(index_source(loader))]
         except TimeoutError:
             return Census(stage, number, where, None, 0, drops)
         if loader.batch_sampler is None:
