@@ -1,4 +1,4 @@
-"""Plain modules whose run must not depend on the number of devices. None knows of the runtime."""
+"""Plain modules whose run must not depend on the number of devices."""
 
 import os
 import random
@@ -86,6 +86,20 @@ class Typical(LightningModule):
 class Unscheduled(Typical):
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
+
+
+class WithHelper(Typical):
+    def train_dataloader(self):
+        from groundrod.runtime import loader
+
+        return loader(Noisy(150), 8, shuffle=True, num_workers=self.workers)
+
+
+class ShardedByHelper(Unscheduled):
+    def train_dataloader(self):
+        from groundrod.runtime import loader
+
+        return loader(Stream(), 8, shard=True, num_workers=self.workers)
 
 
 class OddBatches(Typical):

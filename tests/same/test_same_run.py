@@ -69,6 +69,8 @@ def test_a_callback_may_change_the_accumulation():
 
 
 CASES = {
+    "WithHelper": ["trainer.use_distributed_sampler=false", "trainer.limit_val_batches=0"],
+    "ShardedByHelper": [],
     "OddBatches": [],
     "OwnShuffle": ["trainer.limit_train_batches=5", "trainer.limit_val_batches=3"],
     "EndlessSampler": ["trainer.max_steps=5", "trainer.val_check_interval=4"],

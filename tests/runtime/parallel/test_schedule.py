@@ -3,7 +3,7 @@
 import random
 import tracemalloc
 from collections import Counter
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from unittest.mock import patch
 
 import numpy as np
@@ -17,8 +17,11 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from groundrod.runtime import loader
 from groundrod.runtime.adapter.compat.loaders import seed_each_fetch, with_indices_from
+from groundrod.runtime.adapter.loaders.attribute_state import kept_generators
 from groundrod.runtime.parallel import peers
 from groundrod.runtime.parallel.random_streams import SideStream, seed_stream
+from groundrod.runtime.parallel.readers import ScheduleReader
+from groundrod.runtime.parallel.rounds import Rounds
 from groundrod.runtime.parallel.row_order import RowOrder
 from groundrod.runtime.parallel.schedule import Schedule, index_source, rules_for, splits_itself
 
@@ -78,7 +81,7 @@ class Noisy(data.Dataset):
 @pytest.fixture(autouse=True, scope="module")
 def seeded_fetches():
     with patch.object(_MapDatasetFetcher, "fetch", _MapDatasetFetcher.fetch):
-        seed_each_fetch.__wrapped__()
+        seed_each_fetch.__wrapped__(kept_generators)
         yield
 
 
@@ -97,10 +100,33 @@ def epoch_of(plain, ranks, in_lockstep=False, seed=7, epoch=0, skip=0, whole=Fal
         expected = sized_len(schedule), schedule.only_repeats
         with patch.object(peers, "scatter", scatter):
             schedule.begin(epoch)
-        schedule.skip(skip, None)
-        shares.append([list(batch) for batch in with_indices_from(plain, schedule)])
+        reader = ScheduleReader(with_indices_from(plain, schedule), schedule)
+        reader.skip(skip, by_itself=False)
+        shares.append([list(batch) for batch in islice(reader, skip, None)])
         assert expected == (sized_len(schedule), schedule.only_repeats)
         assert expected[0] in (None, skip + len(shares[-1]))
+    return shares
+
+
+def by_turns(plain, ranks, passes, done=0):
+    """Return each rank's items of so many passes, of which the first `done` are behind it."""
+    sent, shares = [], []
+    for rank in range(ranks):
+        received = iter(sent)
+
+        def scatter(given, rank=rank, received=received):
+            sent.extend([given] if given else [])
+            return next(received)[rank]
+
+        seed_stream(ranks, rank)
+        rules = rules_for(index_source(plain), ranks, True) if ranks > 1 else None
+        schedule = Schedule(plain, 7, rank, ranks, rules)
+        schedule.take_turns(Rounds(ranks, ranks))
+        reader = ScheduleReader(with_indices_from(plain, schedule), schedule)
+        schedule.begin(0)
+        reader.skip(done, by_itself=False)
+        with patch.object(peers, "scatter", scatter):
+            shares.append([item for _ in range(passes) for item in reader])
     return shares
 
 
@@ -173,6 +199,52 @@ def test_a_batchs_number_decides_its_rows_and_random_numbers(size, batch, ranks,
     assert len(dealt) == max(len(alone), ranks)
     drawn = [row[1:] for each in alone for row in each]
     assert len(set(drawn)) == len(drawn)
+
+
+@seeded
+@given(
+    *shapes, st.sampled_from([*sorted(SAMPLERS), "ragged"]), st.integers(1, 3), st.integers(0, 40)
+)
+def test_by_turns_each_batch_of_one_process_is_loaded_once(size, batch, ranks, kind, passes, done):
+    plain = data.DataLoader(Noisy(), batch_sampler=Ragged(size, batch), collate_fn=list)
+    plain = plain if kind == "ragged" else noisy(size, batch, kind)
+    (alone,) = by_turns(plain, 1, passes)
+    assert None not in alone
+    for rank, items in enumerate(by_turns(plain, ranks, passes, done)):
+        assert items == [
+            it if n % ranks == rank and n >= done else None for n, it in enumerate(alone)
+        ]
+
+
+class KeepsGenerators(data.Dataset):
+    def __init__(self, seed):
+        self.numpy, self.torch = np.random.default_rng(seed), torch.Generator()
+        self.parts = [random.Random(), np.random.RandomState()]
+
+    def __getitem__(self, index):
+        drawn = torch.rand(1, generator=self.torch).item(), self.numpy.random()
+        return *drawn, *(part.random() for part in self.parts)
+
+
+def test_generators_that_a_dataset_keeps_follow_the_batch_and_their_own_seed():
+    def drawn(seed, ranks):
+        plain = data.DataLoader(KeepsGenerators(seed), 2, sampler=range(8), collate_fn=list)
+        schedules = [
+            Schedule(
+                plain,
+                7,
+                it,
+                ranks,
+                rules_for(plain.batch_sampler, ranks, False),
+                kept=lambda: kept_generators(plain),
+            )
+            for it in range(ranks)
+        ]
+        return in_turn([list(with_indices_from(plain, it)) for it in schedules])
+
+    assert drawn(None, 1) == drawn(None, 2)
+    assert drawn(1, 1) == drawn(1, 3) != drawn(2, 1)
+    assert len({number for batch in drawn(1, 2) for row in batch for number in row}) == 8 * 4
 
 
 @fewer

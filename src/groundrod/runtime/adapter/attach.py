@@ -58,7 +58,8 @@ def attach(
     """Call this just before `fit`."""
     run, plan, folder = settings.run, settings.plan, files.folder
     alarm = Alarm(run.checks)
-    steps = Steps(settings, saved_step(opened.checkpoint) if opened.checkpoint else None)
+    saved = saved_step(opened.checkpoint) if opened.checkpoint else None
+    steps = Steps(settings, saved, opened.first_ranks)
     loaders = steps.dealer = _loaders(settings, steps)
     resumer = Resumer(settings, opened, loaders, steps)
 

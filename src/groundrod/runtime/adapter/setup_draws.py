@@ -19,10 +19,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..common.storage.random_file import read_states, write_states
 from ..parallel import peers
+from ..parallel.generators import is_generator
 from ..parallel.random_state import get_random_state, set_random_state
 from .compat.entropy import seeded_entropy
 from .compat.setup_hooks import SetupListener, around_own_setup
-from .loaders.attribute_state import AttributeState, State, is_generator
+from .loaders.attribute_state import AttributeState, State
 from .unstable_order import orders_in, require_same
 
 _ORDERS = "orders"  # their key in the file, beside those of the owners

@@ -11,6 +11,7 @@ from torch.optim import LBFGS
 
 from ..common.errors import Refusal
 from ..parallel.rounds import HOGWILD, Rounds, Step
+from .compat import loop_state
 from .compat.strategies import syncs_batchnorm
 from .compat.turn_loop import Dealer, Turns
 from .settings import Settings
@@ -20,11 +21,13 @@ _MANUAL = "manual optimization can't accumulate"
 
 
 class Steps(Callback):
-    """`saved` is the step of a resumed run, with the ranks that it had."""
-
     dealer: Dealer
 
-    def __init__(self, settings: Settings, saved: tuple[Step, int] | None) -> None:
+    def __init__(
+        self, settings: Settings, saved: tuple[Step, int] | None, first_ranks: int | None
+    ) -> None:
+        """`saved` is a checkpoint's step, with the ranks that wrote it."""
+        self._first_ranks = first_ranks
         self._wanted, self._is_hogwild = (
             settings.run.batches_per_step,
             settings.plan.strategy == "hogwild",
@@ -62,6 +65,7 @@ class Steps(Callback):
         if then and (given == then.accumulate or ranks * given == then.batches):
             unit = 1 if then.batches % then.unit else then.unit
             return Step(then.batches, unit, given, None if then.bound == HOGWILD else then.bound)
+        ranks = ranks if then else self._first_ranks or ranks  # as for a script's later fit
         return Step(ranks * given, ranks, given)
 
     @property
@@ -128,6 +132,11 @@ class Steps(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         step, ranks = self.step, trainer.world_size
+        sizes = [getattr(it, "batch_size", None) for it in loop_state.train_loaders(trainer)]
+        rows = sum(sizes) if sizes and all(type(it) is int for it in sizes) else None  # type: ignore[arg-type]
+        of = f" of {rows} rows, {step.batches * rows} in all" if rows else ""
+        if not trainer.fit_loop.done:
+            self._say(f"step: {step.batches} batch{'es' * (step.batches > 1)}{of}")
         if ranks > 1 and step.bound and not self._is_hogwild:
             self._say(f"note: this run depends on the number of devices, because {step.bound}.")
         elif self.rounds and step.batches < ranks:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from .checksum import checksum
 from .random_streams import seed_of
 
 KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -35,9 +34,15 @@ def set_state(generator: Any, state: Any) -> None:
 
 
 def signature(generators: Iterable[Any]) -> tuple[int, ...]:
-    """Return a part of an identity by which the generators' own seeds still count."""
-    states = [state_of(each) for each in generators]
-    return (checksum(states) or 0,) if states else ()
+    """Return a part of an identity: the seeds of those that show that they were given one."""
+    seeds = []
+    for each in generators:
+        if isinstance(each, torch.Generator):
+            seeds.append(each.initial_seed())
+        elif isinstance(each, np.random.Generator):
+            entropy = np.ravel(getattr(each.bit_generator.seed_seq, "entropy", ())).tolist()
+            seeds += [it for it in entropy if it < 2**64]  # the system's has 128 bits
+    return tuple(seeds)
 
 
 def reseed(generators: Sequence[Any], *identity: int) -> None:

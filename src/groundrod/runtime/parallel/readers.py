@@ -59,7 +59,7 @@ class StreamSeed:
         self._shared = torch.zeros(3, dtype=torch.int64)
 
     def share(self) -> "StreamSeed":
-        self._shared.share_memory_()  # type: ignore[no-untyped-call]
+        self._shared.share_memory_()
         return self
 
     def set(self, seed: int, first: int, rank: int) -> None:

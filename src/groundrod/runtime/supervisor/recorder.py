@@ -59,6 +59,7 @@ class Recorder:
         else:
             own, *others = map(str, config.source.modules)
             self._summary = Summary(config_folder=own, extended_folders=others, **dict(origin))
+            self._summary.first_ranks = 1 if self._plan.strategy == "hogwild" else self._plan.ranks
         if not config.source.stored:
             self._summary.default_epochs = config.origins.is_default(_EPOCHS)
         self.was_finished = self._summary.status == "finished"
@@ -80,6 +81,10 @@ class Recorder:
     @property
     def training_ended(self) -> bool:
         return self._summary.training_ended
+
+    @property
+    def first_ranks(self) -> int | None:
+        return self._summary.first_ranks
 
     @property
     def last_values(self) -> dict[str, float]:

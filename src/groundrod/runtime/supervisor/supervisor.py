@@ -246,7 +246,7 @@ class Supervisor(Service):
         if not resumed:
             self._begin_recording()
         self._watch_for_deadlock(request.plan, None)
-        self._console.say(request.plan.describe())
+        self._console.say(request.plan.describe(resumed and start is not None))
         self._console.say(f"run: {short_path(folder)}{since}\n{wandb_line}")
         for name in self._launch.with_secrets:
             self._console.say(f"note: {name} holds a secret, so the run's patch leaves it out.")
@@ -255,7 +255,10 @@ class Supervisor(Service):
                 self._console.say(f"note: {difference}")
         progress = recorder.training_ended, recorder.last_values
         judged = self._trial is not None and self._trial.judged
-        return messages.Opened(folder, resumed, start, *self._wandb.for_ranks(), *progress, judged)
+        opened = messages.Opened(
+            folder, resumed, start, *self._wandb.for_ranks(), *progress, judged
+        )
+        return replace(opened, first_ranks=recorder.first_ranks)
 
     def _begin_fit(self, opened: messages.Opened, begun: messages.ScriptsFit) -> messages.Opened:
         if opened.fit and opened.fit.number == begun.number:  # a further rank asks

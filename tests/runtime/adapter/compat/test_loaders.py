@@ -29,7 +29,7 @@ def test_a_batch_is_fetched_with_its_own_random_numbers():
         return torch.rand(2).tolist()
 
     with patch.object(_MapDatasetFetcher, "fetch", _MapDatasetFetcher.fetch):
-        seed_each_fetch.__wrapped__()
+        seed_each_fetch.__wrapped__(lambda fetcher: [])
         first, again, other = (draw(for_this_process([0], (seed,))) for seed in (1, 1, 2))
         assert first == again != other
         for_this_process([0], (1,))

@@ -194,7 +194,7 @@ class Resumer(Callback, loop_events.LoopListener):
             done = int(saved["batch"] * now // saved["batches"]) * unit
         if saved["last_batch"]:
             return int(min(done, now * unit))
-        return done - done % (per_step * unit)
+        return int(done - done % (per_step * unit))
 
     def _restore_data(self) -> None:
         trainer, saved = self._trainer, self._saved

@@ -3,6 +3,7 @@
 import copy
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -20,12 +21,11 @@ from ...parallel.generators import reseeded
 from ...parallel.random_streams import loading_with, seeded_next
 from ...parallel.readers import StreamSeed
 from ...parallel.seeded_indices import identity_of
-from ..loaders.attribute_state import kept_generators
 from .patching import replace
 
 
 @cache
-def seed_each_fetch() -> None:
+def seed_each_fetch(kept_generators: Callable[[Any], list[Any]]) -> None:
     """Wrap the DataLoader's fetcher, so that a batch is loaded with its own random numbers.
 
     Nothing public runs between the loading of a batch and the step that uses it.
@@ -44,9 +44,8 @@ def seed_each_fetch() -> None:
 
 
 def seed_fetches_of_this_worker(seed: StreamSeed | None) -> None:
-    """Wrap the fetchers in a loader worker. A stream's has no indices to bring it a seed."""
+    """Wrap the fetcher of a stream, which has no indices to bring it a seed."""
     seeded_next.depth = 1
-    seed_each_fetch()
     info, stock = get_worker_info(), _IterableDatasetFetcher.fetch
     if not (seed and info):
         return

@@ -51,7 +51,7 @@ class LoaderSetup(Callback, loop_events.LoopListener):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
-        seed_each_fetch()
+        seed_each_fetch(kept_generators)
         on_each_loader(trainer.strategy, self._prepare)
         loop_events.listen(trainer, self)
 

@@ -15,8 +15,14 @@ from ...common.processes import ignore_terminal
 from ...parallel.checksum import checksum
 from ...parallel.random_streams import seed_stream
 from ...parallel.readers import StreamSeed
-from ..compat.loaders import copy_of, keep_errors_whole, seed_fetches_of_this_worker
+from ..compat.loaders import (
+    copy_of,
+    keep_errors_whole,
+    seed_each_fetch,
+    seed_fetches_of_this_worker,
+)
 from ..safeguards import boundary
+from .attribute_state import kept_generators
 from .own_files import reopen_inherited
 
 _GRACE_SECONDS = 12
@@ -81,6 +87,7 @@ def _start_worker(
     if forked and (info := get_worker_info()):
         reopen_inherited({"dataset": info.dataset})
     seed_worker(rank, users_init, worker)
+    seed_each_fetch(kept_generators)
     seed_fetches_of_this_worker(seed)
 
 

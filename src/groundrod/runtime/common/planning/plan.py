@@ -38,6 +38,7 @@ class Plan:
     # The first release's plan.json has none of these.
     sets_workers: bool = True  # false if the user's own DataLoaders decide
     memory_format: str | None = None  # "contiguous" or "channels_last", over the model's own
+    batches_per_step: int | None = None  # unless the run is resumed, and keeps its own
     repairs: list[str] = field(default_factory=list)
     safeguards: list[str] = field(default_factory=list)
 
@@ -68,10 +69,11 @@ class Plan:
         text = os.environ.get(PLAN_VARIABLE)
         return cls.from_json(text) if text else None
 
-    def describe(self) -> str:
+    def describe(self, resumed: bool = False) -> str:
         shown = ["accelerator", "strategy", "devices"]
         shown += ["num_nodes"] if self.num_nodes > 1 else []
         shown += ["start_method", "backend"] if self.start_method else []
+        shown += ["batches_per_step"] if self.batches_per_step and not resumed else []
         shown += ["replica_device"] if self.replica_device else []
         shown += ["memory_format"] if self.memory_format else []
         shown += ["threads", "num_workers"]

@@ -23,6 +23,10 @@ class Request:
     sets_all_workers: bool = False  # even those of plain DataLoaders
     channels_last: bool = False
     splits_data: bool = True  # trainer.use_distributed_sampler
+    batches_per_step: int | None = None
+    accumulate: int = 1
+    batch_size: int | None = None  # where the config has one
+    sync_batchnorm: bool = False
     checks: str = "stop"
     start_method: str = "auto"  # of hogwild's workers
     replicas: bool | str = "auto"
@@ -54,6 +58,10 @@ class Request:
             threads=_count(config.run.threads),
             in_memory=in_memory,
             splits_data=trainer.get("use_distributed_sampler") is not False,
+            batches_per_step=config.run.batches_per_step,
+            accumulate=_count(trainer.get("accumulate_grad_batches")) or 1,
+            batch_size=_count(config.data.get("batch_size")),
+            sync_batchnorm=trainer.get("sync_batchnorm") is True,
             checks=config.run.checks,
             start_method=config.hogwild.start_method,
             replicas=config.hogwild.replicas,

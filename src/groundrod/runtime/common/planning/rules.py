@@ -9,7 +9,7 @@ from .facts import Facts
 from .gpu_builds import unusable_gpu
 from .launchers import changed_command, follow_launcher, own_share, relaunched, way_to_more_cpus
 from .plan import SELF_LAUNCHING, SHARDED, SINGLE, Plan
-from .protection import repairs, safeguards
+from .protection import repairs, safeguards, step
 from .request import Request
 
 Choice = tuple[Any, str]  # a decision and its reason
@@ -77,11 +77,13 @@ def _plan(facts: Facts, request: Request) -> Plan:
             warnings.append(f"the GPU stays idle. To use it: {command}")
     strategy, ranks = decided["strategy"], devices * decided["num_nodes"]
     gpu_ids = request.gpu_ids or (facts.gpu_ids[:devices] if accelerator == "cuda" else ())
+    batches, why = step(request, strategy, ranks)
     return Plan(
         **decided,
+        batches_per_step=batches,
         gpu_ids=list(gpu_ids) or None,
         environment=_environment(facts, decided),
-        reasons={name: reason for name, (_, reason) in choices.items()},
+        reasons={name: reason for name, (_, reason) in choices.items()} | {"batches_per_step": why},
         warnings=warnings,
         sets_workers=request.sets_workers,
         repairs=repairs(request, strategy, ranks),

@@ -68,6 +68,7 @@ class Opened:
     judged: bool = False  # whether a sweep may stop the run early
     over: bool = False  # whether an earlier launch went on from this fit to another
     fit: ScriptsFit | None = None  # rank 0's
+    first_ranks: int | None = None  # that shared a step at the run's first launch
 
 
 @dataclass(frozen=True)

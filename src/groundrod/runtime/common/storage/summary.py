@@ -20,6 +20,7 @@ _LEFT_OUT_IF_EMPTY = (
     "extended_folders",
     "inputs",
     "edited",
+    "first_ranks",
     "script",
 )
 
@@ -84,6 +85,7 @@ class Summary(Provenance):
     extended_folders: list[str] = []  # the same for the files that it extended
     launcher: str | None = None  # its agents, which tell torchrun's restart from a new launch
     hash_seed: int | None = None  # the first two releases fixed none
+    first_ranks: int | None = None  # that shared a step at the first launch, if that is known
     default_epochs: bool = False  # whether trainer.max_epochs is only that of base.yaml
     inputs: dict[str, str] = {}  # a digest of each file of code and data that the last launch read
     edited: list[str] = []  # those of them that an earlier launch read with other contents

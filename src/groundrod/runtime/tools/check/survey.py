@@ -98,7 +98,11 @@ class Survey(Observer):
             if is_stream(loader):
                 sizes = [*map(count_rows, _in_time(loader))]
                 return Census(stage, number, where, sum(sizes), max(sizes, default=0), drops)
-            batches = [] if getattr(_source(loader), "only_repeats", False) else [*_in_time(index_source(loader))]
+            batches = (
+                []
+                if getattr(_source(loader), "only_repeats", False)
+                else [*_in_time(index_source(loader))]
+            )
         except TimeoutError:
             return Census(stage, number, where, None, 0, drops)
         if loader.batch_sampler is None:

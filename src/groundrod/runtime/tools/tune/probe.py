@@ -75,10 +75,12 @@ class Probe(Observer):
         self._loaders = loop_state.train_loaders(self.trainer)
         self._traits = _traits(self.trainer, self._loaders)
 
-    def before_fetch(self) -> None:
-        if self._other_numbers and not self._start_up:
-            seed_stream(torch.initial_seed(), self.trainer.global_rank, 1)
+    def before_batch(self) -> None:
         self._began = perf_counter()
+
+    def after_fetch(self, number: int | None) -> None:
+        if self._other_numbers and len(self._losses) < _LOSSES:
+            seed_stream(torch.initial_seed(), 1)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._fetched = perf_counter()
