@@ -48,11 +48,13 @@ def outline(error: BaseException, trainer: Trainer | None) -> Crash:
     line = text.rpartition("\n")[2] if frames_in_worker(error) else text.partition("\n")[0]
     name, fix = type(error).__name__, None
     problem = line if line.startswith(name) else f"{name}: {line}"
+    step = trainer.global_step if trainer and trainer.state.fn == "fit" else None
     if isinstance(error, Refusal):
-        problem, fix = error.problem, error.fix
+        problem, fix, step = error.problem, error.fix, step if error.step is None else error.step
     elif cause := _known_cause(error, own, trainer):
         problem, fix = cause
-    return Crash(place_in(users_line(own)), _masked(problem, own), fix, wanted_a_gpu(error, frames))
+    where, problem = place_in(users_line(own)), _masked(problem, own)
+    return Crash(where, problem, fix, wanted_a_gpu(error, frames), step)
 
 
 def _known_cause(

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 class Refusal(Exception):
     """Bad input or an impossible request: what is wrong, and what to type instead."""
 
+    step: int | None = None  # of training, if the cause lies before the one that is under way
+
     def __init__(self, problem: str, fix: str | None = None) -> None:
         super().__init__(problem, fix)
         self.problem = problem

@@ -46,8 +46,9 @@ def conclude(
         console.say(f"{short_path(folder.path)} has not trained, and stays as it was.")
         return code, done
 
+    failed_step = shutdown.failed_step if error else None
     try:
-        recorder.close(verdict.status, str(error) if error else None)
+        recorder.close(verdict.status, str(error) if error else None, failed_step)
     except OSError as failure:
         console.say(f"error: can't record the run's end: {failure}", sys.stderr)
         code = code or 1
@@ -62,6 +63,8 @@ def conclude(
     if best := recorder.best:
         console.say(f"best: {format_metrics({best.metric: best.value})} at step {best.step}")
     console.say(f"{verdict.status}: {format_metrics(recorder.result())}".rstrip(": "))
+    if failed_step is not None and not recorder.is_hogwild:
+        console.say(f"to debug: {command_line('replay', short_path(folder.path))}")
     if verdict.status == "interrupted" or (unfinished and folder.last_checkpoint.exists()):
         console.say(f"to continue: {command_line('resume', short_path(folder.path))}")
     console.say(f"run: {short_path(folder.path)}")

@@ -87,6 +87,10 @@ class Recorder:
         return self._summary.first_ranks
 
     @property
+    def is_hogwild(self) -> bool:
+        return self._plan.strategy == "hogwild"
+
+    @property
     def last_values(self) -> dict[str, float]:
         return {name: series.last for name, series in self._series.items()}
 
@@ -136,7 +140,7 @@ class Recorder:
         self.begun, config, summary = True, self._config, self._summary
         summary.status, summary.error, summary.runtime_version = "running", None, VERSION
         summary.wandb_id, summary.launcher = self._wandb.run_id, launcher
-        summary.hash_seed = self._hash_seed
+        summary.hash_seed, summary.failed_step = self._hash_seed, None
         summary.metrics, summary.secrets = self.last_values, list(config.secrets.by_key)
         if self._resumed:
             self._wandb.configure(self._for_wandb)
@@ -225,8 +229,9 @@ class Recorder:
         self.reach(global_step)
         return self._metrics.rows
 
-    def close(self, status: Status, error: str | None) -> None:
+    def close(self, status: Status, error: str | None, failed_step: int | None = None) -> None:
         self._summary.status, self._summary.error = status, error
+        self._summary.failed_step = failed_step
         self._inputs.wait()
         self._write_summary()
         if self._board:

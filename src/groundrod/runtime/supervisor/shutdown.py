@@ -48,6 +48,12 @@ class Shutdown:
         """The failure that is nearest to the cause."""
         return min(self._failures, key=lambda failure: failure.blame, default=None)
 
+    @property
+    def failed_step(self) -> int | None:
+        """The earliest step that the nearest failures name. A NaN spreads from rank to rank."""
+        known = [(it.blame, it.crash.step) for it in self._failures if it.crash]
+        return min((it for it in known if it[1] is not None), default=(None, None))[1]
+
     def end_within(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
 

@@ -14,11 +14,15 @@ class Alarm:
         self._checks = checks
         self._raised: set[str] = set()
 
-    def error(self, kind: str, problem: str, fix: str, where: str | None = None) -> None:
+    def error(
+        self, kind: str, problem: str, fix: str, where: str | None = None, step: int | None = None
+    ) -> None:
         """Stop for something that is certainly wrong, unless the user wants only a warning."""
+        refusal = Refusal(problem, fix)
+        refusal.step = step
         if self._checks == "stop":
-            raise Refusal(problem, fix)
-        self._give(Warned(kind, Refusal(problem, fix), where, certain=True))
+            raise refusal
+        self._give(Warned(kind, refusal, where, certain=True))
 
     def warn(self, kind: str, problem: str, fix: str, where: str | None = None) -> None:
         """Warn of something that is probably wrong, once for each `kind`."""

@@ -1,11 +1,13 @@
 """Stop a run that has diverged, before it replaces a good checkpoint."""
 
 import math
+import os
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
+from ...common.protocol.channel import CHANNEL_VARIABLE
 from ...common.user_code import defined_at
 from .alarm import Alarm
 
@@ -31,13 +33,17 @@ class FiniteCheck:
 
     def check(self, trainer: Trainer) -> None:
         self._check_losses(trainer)
-        for name, weight in _trainable(trainer.lightning_module):
+        if name := self.bad_weight(trainer.lightning_module):
+            done = trainer.global_step
+            self._diverged(trainer, f"{name} became NaN or infinite by step {done}", done - 1)
+
+    def bad_weight(self, module: LightningModule) -> str | None:
+        for name, weight in _trainable(module):
             if weight.detach().sum().isfinite() or weight.isfinite().all():  # a sum is far quicker
                 continue
             if weight.isnan().any() or weight.isinf().sum() > self._masked.get(name, 0):
-                self._diverged(
-                    trainer, f"{name} became NaN or infinite by step {trainer.global_step}"
-                )
+                return name
+        return None
 
     def _check_losses(self, trainer: Trainer) -> None:
         # A scaler skips such a step, and tries again with a smaller scale.
@@ -47,14 +53,19 @@ class FiniteCheck:
             value = float(loss.sum() if loss.ndim else loss)
             self._bad_in_a_row = 0 if math.isfinite(value) else self._bad_in_a_row + 1
             if self._bad_in_a_row > (_MOST_SKIPPED if scaled else 0):
-                self._diverged(trainer, f"the loss became {value} at step {step}")
+                self._diverged(trainer, f"the loss became {value} at step {step}", step)
 
-    def _diverged(self, trainer: Trainer, what: str) -> None:
+    def _diverged(self, trainer: Trainer, what: str, step: int) -> None:
+        step, fix = max(step, 0), "a lower learning rate, or trainer.gradient_clip_val=1"
+        if CHANNEL_VARIABLE in os.environ and getattr(trainer.strategy, "in_lockstep", True):
+            names = "which names the batch and the first operation that was not finite"
+            fix = f"`replay RUN --step {step}`, {names}; {fix}"
         self._alarm.error(
             "finite",
             f"non-finite values on rank {trainer.global_rank}: {what}.",
-            "a lower learning rate, trainer.gradient_clip_val=1, or trainer.detect_anomaly=true",
+            fix,
             defined_at(trainer.lightning_module.training_step),
+            step,
         )
 
 

@@ -261,6 +261,7 @@ class Crash:
     problem: str
     fix: str | None
     wanted_gpu: bool  # it was raised because there is no GPU
+    step: int | None = None  # of training, as `trainer.global_step` counts it
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,7 @@ class Summary(Provenance):
     runtime_version: str | None = None  # of the latest launch; the first release recorded none
     status: Status = "running"
     error: str | None = None
+    failed_step: int | None = None  # as the Trainer counts, which for a script is in its last fit
     warnings: list[str] = []
     global_step: int = 0
     metrics: dict[str, Metric] = {}  # the last value of each
