@@ -22,12 +22,13 @@ from ...common.planning.rules import make_plan
 from ...common.protocol.channel import ask
 from ...common.protocol.messages import Finished
 from ...common.storage.run_folder import RunFolder
+from ...entries.containment import ContainedFiles
 from ...entries.machine import gather_facts
 from ...entries.planner import check_and_plan, request_of
 from ...entries.run import run_job
 from ...entries.variation import Variation
 from ...supervisor.allocator import keep_freed_memory
-from .containment import ContainedFiles, Containment
+from .containment import Containment
 from .shortening import Shortener, shortened
 from .take import Take, observe
 

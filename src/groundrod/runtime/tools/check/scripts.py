@@ -10,21 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
 from ...adapter.compat.old_names import alias_old_names
-from ...adapter.compat.patching import replace
 from ...adapter.compat.spawned import in_each_spawned_process
-from ...adapter.compat.undone_writes import UndoneWrites
 from ...adapter.compat.users_trainers import intercept
 from ...adapter.supervised_trainer import SupervisedTrainer
 from ...common.config.config import Config
 from ...common.protocol.channel import ask
 from ...common.protocol.messages import Blame, Crash, Failed
 from ...common.user_code import current_place
-from ...entries.placement import ONE_CPU, listed
+from ...entries.containment import contain_process
+from ...entries.placement import ONE_CPU
 from ...entries.script.continuing import expect_saved_config
-from ...entries.script.fitting import Muted
 from .take import Observer
 
 NO_GUARD = (
@@ -51,23 +48,8 @@ class ScriptContainment(Observer):
         expect_saved_config(trainer)
 
 
-def local_loggers(given: Any, folder: str) -> Any:
-    """Mute the loggers that may upload. The script's code may call on the others."""
-    local = (CSVLogger, TensorBoardLogger, WandbLogger)  # the last is disabled
-    return [
-        it if isinstance(it, local) and "://" not in str(it.save_dir) else Muted(folder)
-        for it in listed(given)
-    ] or given
-
-
 def _contain(scratch: Path) -> None:
-    import wandb
-
-    sys.dont_write_bytecode = True
-    UndoneWrites(scratch).begin()
-    init = wandb.init  # its argument would count for more than WANDB_MODE
-    replace(wandb, "init", lambda *args, **kwargs: init(*args, **kwargs | {"mode": "disabled"}))
-    replace(wandb, "login", lambda *_, **__: True)
+    contain_process(scratch)
     in_each_spawned_process(__name__, partial(_contain_spawned, scratch))
 
 

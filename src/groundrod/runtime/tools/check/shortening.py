@@ -9,9 +9,9 @@ from ...adapter.compat.strategies import on_each_loader
 from ...adapter.loaders.workers import users_worker_init
 from ...adapter.safeguards import boundary
 from ...common.config.config import Config
+from ...entries.containment import local_loggers
 from .containment import Containment
 from .monitors import settle_monitors
-from .scripts import local_loggers
 from .take import Take
 
 EPOCHS = 2
