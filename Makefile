@@ -39,10 +39,10 @@ WORDS = $(if $(has_dollar),$(call given,ARGS,--words=),$(ARGS))
 SETTINGS = $(call given,CONFIG)$(call given,STRATEGY,trainer.strategy=)$(MACHINE)
 MACHINE = $(call given,DEVICES,trainer.devices=)$(call given,ACCELERATOR,trainer.accelerator=)
 
-.PHONY: help install train plan check tune doctor resume eval predict export sweep repeat runs compare prune new update lock test lint
+.PHONY: help install train plan check tune doctor resume replay eval predict export sweep repeat runs compare prune new update lock test lint
 
 help:
-	@echo make train, plan, check, tune, doctor, resume, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
+	@echo make train, plan, check, tune, doctor, resume, replay, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
 	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
@@ -57,6 +57,9 @@ tune: $(call needs,base)
 
 resume eval: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(SETTINGS) $(WORDS)
+
+replay: $(call needs,base)
+	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(call given,ACCELERATOR,trainer.accelerator=)$(call on_line,STEP,--step=) $(WORDS)
 
 export: $(call needs,$(if $(findstring onnx,$(call on_line,FORMAT)$(value ARGS)),onnx,base))
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(SETTINGS)$(call on_line,FORMAT,--format=) $(WORDS)

@@ -143,6 +143,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     resume = add(commands.resume, "continue a run from its last checkpoint", "RUN")
     resume.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
+    replay = add(commands.replay, "run one step of a run again, where a debugger works", "RUN")
+    replay.add_argument("--step", type=int, metavar="N", help="default: where the run failed")
+    debug = "open the debugger on an error, and with --step at that step's training_step"
+    replay.add_argument("--pdb", action="store_true", help=debug)
     add(commands.eval_, "test a run's best checkpoint", "RUN")
     predict = add(commands.predict, "write a run's predictions as CSV")
     predict.add_argument(

@@ -154,6 +154,22 @@ def resume(options: argparse.Namespace) -> int:
     return Supervisor(config, options.checkpoint).run()
 
 
+def replay(options: argparse.Namespace) -> int:
+    from .tools.replay.route import find_route
+
+    folder, config = _stored(options)
+    config.secrets.mask(sys.stdout)
+    route = find_route(folder, options.step)
+
+    from .adapter.compat.versions import require_tried_lightning
+
+    require_tried_lightning()
+
+    from .tools.replay.command import Replay
+
+    Replay(route, config, options.pdb).run()
+
+
 def eval_(options: argparse.Namespace) -> int:
     stored = _stored(options)
 

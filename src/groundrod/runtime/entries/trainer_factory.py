@@ -49,7 +49,9 @@ class TrainerFactory:
     def for_training(self, task: Task, opened: Opened, initial_weights: Path | None) -> Trainer:
         folder = RunFolder(opened.folder)
         trainer = _trainer(placed(self._given, self._config, self._plan), folder)
-        settings = replace(self._settings, initial_weights=initial_weights)
+        settings = self._variation.settings(
+            replace(self._settings, initial_weights=initial_weights)
+        )
         self._draws = SetupDraws(settings.run.seed, folder.random, opened.checkpoint is not None)
         attach(trainer, task, settings, opened, self._draws, self._variation.files(folder))
         self._variation.after_attaching(trainer)

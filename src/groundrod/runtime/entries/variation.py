@@ -1,10 +1,11 @@
-"""The places where a short trial of `check` or `tune` departs from a run."""
+"""The places where a job of `check`, `tune` or `replay` departs from a run."""
 
 from typing import Any
 
 from lightning.pytorch import Trainer
 
 from ..adapter.checkpointing.users_files import UsersFiles
+from ..adapter.settings import Settings
 from ..common.config.config import Config
 from ..common.planning.facts import Facts
 from ..common.planning.plan import Plan
@@ -33,6 +34,9 @@ class Variation:
 
     def after_building(self, config: Config, sent: dict[str, Any]) -> None:
         """`sent` is what would go to ranks that are spawned."""
+
+    def settings(self, settings: Settings) -> Settings:
+        return settings
 
     def files(self, folder: RunFolder) -> UsersFiles:
         return UsersFiles(folder)

@@ -17,7 +17,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ...common import scratch
 from ...common.processes import ignore_terminal
-from ...common.protocol.channel import ask
+from ...common.protocol.channel import ask, is_answered_here
 from ...common.protocol.messages import Beat, Phase
 from ...common.user_code import own_stack, users_line
 from ..compat import loop_events, stacks
@@ -67,6 +67,8 @@ class Heartbeat:
         """Claim a rank for this process, and start to beat."""
         self.rank = int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0)
         self._count, self._phase, self._began = 0, "starting", time.time()
+        if is_answered_here():  # no one watches, and the terminal is this process's own
+            return
         ignore_terminal()
         signal.signal(signal.SIGTERM, self._on_sigterm)
         ask(self._beat())

@@ -73,7 +73,21 @@ def _client(pid: int) -> _Client:  # by pid, because a forked rank needs a conne
     return _Client()
 
 
+_answering_here: list[Callable[[Any], Any]] = []  # at most one
+
+
+def answer_here(answer: Callable[[Any], Any]) -> None:
+    """Do without a supervisor: `answer` gets each message, in the thread that sends it."""
+    _answering_here[:] = [answer]
+
+
+def is_answered_here() -> bool:
+    return bool(_answering_here)
+
+
 def _send(message: Notice | Question[Any]) -> Any:
+    if _answering_here:
+        return _answering_here[0](message)
     try:
         client = _client(os.getpid())
         with client.lock:

@@ -22,7 +22,7 @@ def open_run(
     folder = RunFolder.find(name)
     forget_folder(folder.path)
     summary = folder.read_summary()
-    if summary.script and command != "resume":
+    if summary.script and command not in ("resume", "replay"):
         raise Refusal(
             f"{command} needs a config to build the model from, but {short_path(folder.path)} is "
             "the run of a script.",

@@ -48,6 +48,7 @@ class Fit:
     def __init__(
         self, trainer: Trainer, task: Task, settings: Settings, opened: Opened, variation: Variation
     ) -> None:
+        settings = variation.settings(settings)
         if settings.run.monitor in _monitors(trainer):  # the script keeps the best itself
             settings = replace(settings, run=settings.run.model_copy(update={"monitor": None}))
         self.task, self.settings, self.opened = task, settings, opened

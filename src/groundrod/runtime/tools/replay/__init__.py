@@ -1,0 +1,1 @@
+"""`replay`: one step of a run again, in one ordinary process."""
