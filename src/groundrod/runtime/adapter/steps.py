@@ -10,6 +10,8 @@ from torch.nn import SyncBatchNorm
 from torch.optim import LBFGS
 
 from ..common.errors import Refusal
+from ..common.protocol.channel import tell
+from ..common.protocol.messages import Bound
 from ..parallel.rounds import HOGWILD, Rounds, Step
 from .compat import loop_state
 from .compat.strategies import syncs_batchnorm
@@ -106,7 +108,7 @@ class Steps(Callback):
         if not self._step.bound:
             self._require_same_ranks(reason)
             self._step, self._turns.idle.must_compute = replace(self._step, bound=reason), True
-            self._say(f"note: this run depends on the number of devices, because {reason}.")
+            self._say_bound(reason)
 
     def _require_same_ranks(self, reason: str) -> None:
         assert self._trainer
@@ -138,7 +140,7 @@ class Steps(Callback):
         if not trainer.fit_loop.done:
             self._say(f"step: {step.batches} batch{'es' * (step.batches > 1)}{of}")
         if ranks > 1 and step.bound and not self._is_hogwild:
-            self._say(f"note: this run depends on the number of devices, because {step.bound}.")
+            self._say_bound(step.bound)
         elif self.rounds and step.batches < ranks:
             self._say(
                 f"note: a step has only {step.batches} batch(es) for {ranks} ranks. "
@@ -146,6 +148,11 @@ class Steps(Callback):
             )
         if self.rounds and any(isinstance(it, LBFGS) for it in trainer.optimizers):
             self.compute_on_every_rank("LBFGS can't accumulate")
+
+    def _say_bound(self, reason: str) -> None:
+        self._say(f"note: this run depends on the number of devices, because {reason}.")
+        if self._trainer and self._trainer.is_global_zero:
+            tell(Bound(reason))
 
     def _say(self, text: str) -> None:
         assert self._trainer

@@ -63,7 +63,7 @@ def conclude(
     if best := recorder.best:
         console.say(f"best: {format_metrics({best.metric: best.value})} at step {best.step}")
     console.say(f"{verdict.status}: {format_metrics(recorder.result())}".rstrip(": "))
-    if failed_step is not None and not recorder.is_hogwild:
+    if failed_step is not None and recorder.is_replayable:
         console.say(f"to debug: {command_line('replay', short_path(folder.path))}")
     if verdict.status == "interrupted" or (unfinished and folder.last_checkpoint.exists()):
         console.say(f"to continue: {command_line('resume', short_path(folder.path))}")

@@ -87,8 +87,9 @@ class Recorder:
         return self._summary.first_ranks
 
     @property
-    def is_hogwild(self) -> bool:
-        return self._plan.strategy == "hogwild"
+    def is_replayable(self) -> bool:
+        plan = self._plan
+        return plan.strategy != "hogwild" and not (plan.ranks > 1 and self._summary.bound)
 
     @property
     def last_values(self) -> dict[str, float]:
@@ -179,6 +180,10 @@ class Recorder:
     def describe_task(self, task: TaskDescribed) -> None:
         self._summary.data = self._config.secrets.without(task.data) or self._summary.data
         self._summary.class_names = task.class_names or self._summary.class_names
+        self._write_summary()
+
+    def note_bound(self, reason: str) -> None:
+        self._summary.bound = reason
         self._write_summary()
 
     def warn(self, text: str) -> None:

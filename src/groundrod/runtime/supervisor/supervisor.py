@@ -35,7 +35,7 @@ from .select_run import select_run
 from .service import Service
 from .watchdog import Watchdog
 
-_WORTH_KEEPING = (messages.MetricsLogged, messages.BestSaved, messages.Warned)
+_WORTH_KEEPING = (messages.MetricsLogged, messages.BestSaved, messages.Warned, messages.Bound)
 _MOST_EVENTS = 1000  # then ranks that log faster than their rows are recorded must wait
 
 
@@ -178,6 +178,8 @@ class Supervisor(Service):
                 self._warn(str(notice.problem))
             case messages.TaskDescribed():
                 self._recording.describe_task(notice)
+            case messages.Bound(reason):
+                self._recording.note_bound(reason)
             case messages.EpochProgress():
                 self._console.show(notice)
             case messages.MetricsLogged(step, metrics):

@@ -134,6 +134,13 @@ class Beat(Question[Orders]):
 
 
 @dataclass(frozen=True)
+class Bound(Notice):
+    """The run's steps depend on the number of devices."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class EpochProgress(Notice):
     title: str
     done: int

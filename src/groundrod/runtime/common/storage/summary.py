@@ -22,6 +22,7 @@ _LEFT_OUT_IF_EMPTY = (
     "edited",
     "first_ranks",
     "script",
+    "bound",
 )
 
 Status = Literal["running", "finished", "interrupted", "failed", "stopped_early"]
@@ -93,6 +94,7 @@ class Summary(Provenance):
     code: str | None = None  # the archive with that code
     secrets: list[str] = []  # the keys of config.yaml that have stand-ins
     training_ended: bool = False  # whether on_train_end has run
+    bound: str | None = None  # why its steps depend on the number of devices
     wandb_id: str | None = None
     wandb_lead: int = 0  # how many more steps W&B has than metrics.csv has rows
     script: Script | None = None
