@@ -36,6 +36,9 @@ class Throughput(Callback):
         rate = samples / trainer.strategy.reduce(own[1:], reduce_op="max")
         pl_module.log("perf/samples_per_s", rate, sync_dist=True, batch_size=1)
 
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        trainer.callback_metrics.pop("perf/samples_per_s", None)  # which a script may store
+
 
 def count_rows(batch: Any) -> int:
     """Return the length of the batch's first array."""

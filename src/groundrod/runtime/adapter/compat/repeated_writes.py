@@ -10,8 +10,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 from unittest.mock import patch
@@ -44,6 +44,24 @@ class RepeatedWrites:
         for (module, name), wrapper in self._wrappers().items():
             patches.enter_context(patch.object(module, name, self._wrap(module, name, wrapper)))
         self._patches = patches
+
+    @contextmanager
+    def for_hooks_that_have_run(self, wanted: bool = True) -> Iterator[None]:
+        """A fit without batches calls them again, with less to write than they had."""
+        if not wanted:
+            yield
+            return
+        takes_over, made, self._takes_over, self._made = self._takes_over, self._made, False, {}
+        self.begin()
+        try:
+            yield
+        finally:
+            self.end(for_now=True)
+            self._takes_over, self._made = takes_over, made | self._made
+
+    def read_in_place(self, copies: Mapping[Path, Path]) -> None:
+        """Until `end`, whoever opens one of these files gets its copy."""
+        self._copies.update(copies)
 
     def _is_active(self) -> bool:
         return self._patches is not None and os.getpid() == self._pid

@@ -26,6 +26,9 @@ class Ending:
             send_failure(self.error, who, self.trainer)
         elif self.status or rank or (self.begun and not self.returned):
             problem = f"{who} exited with status {self.status} {self._moment(rank)}."
+            if rank:
+                problem += " It finds the files that rank 0 has made. Under "
+                problem += "trainer.strategy=ddp_spawn, the script runs only once."
             ask(Failed(problem, Blame.CAUSE, exit_code=self.status or 1))
         elif not self.begun:
             send_failure(program.never_fits(script), who)

@@ -126,7 +126,7 @@ class Opener:
             opened = ask(OpenRun(config, plan, 0, own))
             if self._ranks.are_apart:
                 self._ranks.pass_on(opened)
-        self._ranks.meet()
+        self._ranks.rejoin()
         first = opened.fit or own
         alarm = Alarm(config.run.checks)
         seeds.compare_with_rank_zero(self._name, first.seed, own.seed, self._rank, alarm)

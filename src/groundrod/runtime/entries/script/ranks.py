@@ -40,6 +40,12 @@ class Ranks:
     def meet(self) -> None:
         self._default.restore()
 
+    def rejoin(self) -> None:
+        """Wait until the further ranks have caught up."""
+        if self.are_apart:
+            self.meet()
+            distributed.barrier(self._all)
+
     def pass_on(self, message: Any = None) -> Any:
         """Return rank 0's message, once it has one. The ranks stay apart."""
         box = [message]

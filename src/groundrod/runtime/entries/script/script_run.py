@@ -29,6 +29,7 @@ from ..rendezvous import export_ranks
 from ..variation import Variation
 from . import program
 from .continuing import OnStop, finish_own_wandb_run
+from .deleted_files import DeletedFiles
 from .ending import Ending
 from .fitting import Fit, task_in
 from .opening import Opener, has_followers, starts_its_ranks
@@ -42,6 +43,7 @@ class ScriptRun:
         self._assignment, self._config, self._variation = assignment, assignment.config, variation
         self._name, self._rank = program.name_of(self._config.script), heartbeat.current().rank
         self._ranks, self._writes = Ranks(), RepeatedWrites(not self._rank)
+        self._deleted = DeletedFiles()
         self._busy = False  # within a Trainer's call, where another Trainer is the user's affair
         self._returned = 0
         self._latest: Fit | None = None
@@ -116,7 +118,12 @@ class ScriptRun:
                 return stock(**arguments)
         self._opener.prepare(trainer, recipe, arguments)
         self._writes.end(for_now=self._opener.repeats)
+        if self._ranks.are_apart:
+            self._deleted.bring_back()  # for the further ranks, which catch up now
         fit = self._latest = self._opener.open(trainer, recipe, task_in(arguments))
+        if not self._rank and self._variation.is_a_run:
+            self._deleted.begin_fit(fit.folder.path, self._opener.begun)
+        as_they_were = self._deleted.bring_back() if fit.opened.over else {}
         try:
             self._train(fit, stock, arguments)
         except Exception as error:
@@ -128,6 +135,8 @@ class ScriptRun:
         if not self._variation.is_a_run:
             ask(Finished())
         self._go_on(fit)
+        if self._opener.repeats:
+            self._writes.read_in_place(as_they_were)
         return None
 
     def _train(self, fit: Fit, stock: Callable[..., None], arguments: dict[str, Any]) -> None:
@@ -137,7 +146,8 @@ class ScriptRun:
             return
         self._planner.has_trained = True
         last_words = self._writes.remove_strays if self._rank else finish_own_wandb_run
-        fit.train(stock, arguments, [OnStop(last_words)])
+        with self._writes.for_hooks_that_have_run(fit.opened.over):
+            fit.train(stock, arguments, [OnStop(last_words)])
 
     def _go_on(self, fit: Fit) -> None:
         """Return to the script, with the same random numbers in every rank and launch."""
@@ -149,6 +159,7 @@ class ScriptRun:
                 self._leave(message)
             self._opener.announced = message if self._rank else None
         heartbeat.current().begin()
+        self._deleted.end_fit()
         if self._rank or self._opener.repeats:
             self._writes.begin()
         seed_stream(fit.settings.run.seed, -6)
@@ -183,6 +194,7 @@ class ScriptRun:
         if ending.report_failure(self._config.script, self._rank):
             return 1
         self._ranks.end()
+        self._deleted.forget()
         read_files().report_at_the_end()
         ask(Finished())
         return 0

@@ -29,12 +29,8 @@ def train_in_new_ranks(
         ):
             receiving.exchange(fit.trainer)
             return
-        with alone(fit.trainer):
-            writes.begin()
-            try:
-                _without_batches(fit).train(stock, arguments, [receiving])
-            finally:
-                writes.end(for_now=fit.opened.over)
+        with alone(fit.trainer), writes.for_hooks_that_have_run():
+            _without_batches(fit).train(stock, arguments, [receiving])
 
 
 def _without_batches(fit: Fit) -> Fit:
