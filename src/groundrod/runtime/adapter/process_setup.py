@@ -18,6 +18,7 @@ from .compat.loaders import keep_errors_whole
 from .compat.max_pooling import pool_across_planes
 from .compat.modules import compile_training_step
 from .compat.noise import quieten
+from .compat.sent_storages import keep_sent_storages
 from .compat.strategies import explain_misfits, make_weights_contiguous_in_setup
 
 
@@ -26,6 +27,7 @@ def prepare_process(plan: Plan) -> None:
     plan.export()
     quieten(plan.sets_workers)
     keep_errors_whole()
+    keep_sent_storages()
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
     torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
     if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
@@ -50,6 +52,7 @@ class RankSetup(Callback):
         torch.set_num_threads(self._plan.threads)
         if self._run.matmul_precision:
             torch.set_float32_matmul_precision(self._run.matmul_precision)
+        keep_sent_storages()  # for its loaders' workers
         multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
         if self._plan.worker_start_method == "forkserver":
             preloaded = [f"{RUNTIME}.adapter.loaders.forkserver", f"{RUNTIME}.entries.run"]
