@@ -107,6 +107,7 @@ def test_mistaken_script_without_a_main_guard():
     assert [(it["fails"], (it["code"] or it["where"])[:12]) for it in found] == [
         ("on any GPU", "return self."),
         ("on Windows and macOS", "pl.Trainer(m"),
+        ("on several ranks", "return self."),
         ("after any resume", "model.warmed"),
     ]
     assert "no main guard" in found[1]["message"]

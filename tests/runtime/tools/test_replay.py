@@ -151,7 +151,8 @@ def test_any_step_is_taken_again_from_the_nearest_checkpoint():
     trained = train("", "model.workers=1")
     for step, start, first in ((39, "previous.ckpt", 30), (13, "the start", 0)):
         output = replay("--step", step)
-        assert f"replaying step {step} of run, from {start}\nseen {first} " in output
+        assert f"replaying step {step} of run, from {start}\n" in output
+        assert output.partition("\nseen ")[2].startswith(f"{first} ")
         assert seen(output, step) == seen(trained, step) != []
         assert output.endswith(f"step {step} raised nothing.\n")
         assert not seen(output, step + 1)

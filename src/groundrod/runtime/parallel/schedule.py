@@ -94,6 +94,10 @@ class Schedule:
         """Keep every batch whole, in place of the rules. Each pass must then be opened."""
         self._rounds = rounds if self._ranks > 1 else None
 
+    @property
+    def takes_turns(self) -> bool:
+        return self._rounds is not None
+
     def is_own(self, number: int) -> bool:
         return not self._rounds or number % self._ranks == self._rank
 

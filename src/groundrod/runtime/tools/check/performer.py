@@ -12,6 +12,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from ...adapter.checkpointing.users_files import UsersFiles
 from ...adapter.compat.trainer import callbacks_of, set_callbacks
 from ...adapter.safeguards import heartbeat
+from ...adapter.settings import Settings
 from ...adapter.supervised_trainer import send_failure
 from ...common.config import trust
 from ...common.config.config import Config
@@ -27,6 +28,7 @@ from ...entries.machine import gather_facts
 from ...entries.planner import check_and_plan, request_of
 from ...entries.run import run_job
 from ...entries.variation import Variation
+from ...parallel.rounds import Step
 from ...supervisor.allocator import keep_freed_memory
 from .containment import Containment
 from .shortening import Shortener, shortened
@@ -83,6 +85,10 @@ class _Variation(Variation):
         for observer in self._observers:
             observer.after_building(config, sent)
 
+    def settings(self, settings: Settings) -> Settings:
+        stands_in = self._take.paired and self._take.ranks == 1
+        return replace(settings, step=Step(2, 2, 1)) if stands_in else settings
+
     def files(self, folder: RunFolder) -> UsersFiles:
         return ContainedFiles(folder)
 
@@ -112,4 +118,5 @@ def _plan(config: Config, take: Take) -> Plan:
     here = replace(here, num_workers=min(elsewhere.num_workers, 1), replicas="auto", backend=None)
     facts = gather_facts()
     # Half the CPUs, as threads that must share a core with other programs are very slow.
-    return make_plan(facts, replace(here, threads=max(1, facts.cpus // 2 // take.ranks)))
+    threads = facts.cpus // 2 // (2 if take.paired else take.ranks)  # which decide the rounding
+    return make_plan(facts, replace(here, threads=max(1, threads)))

@@ -28,11 +28,15 @@ _LEFT_OUT = (
 def shortened(config: Config, take: Take) -> Config:
     """The limits on epochs and steps stay, because the user's schedules may be sized by them."""
     given = {name: it for name, it in config.trainer.items() if name not in _LEFT_OUT}
-    limits = {"train": BATCHES, "val": take.validation_batches, "test": 2}
+    per_step = config.run.batches_per_step
+    per_step = per_step and (2 if take.paired or take.ranks > 1 else min(per_step, 2))
+    together = take.ranks if per_step and not take.paired else 1  # a limit is then all ranks'
+    limits = {"train": BATCHES, "val": take.validation_batches * together, "test": 2}
     for stage, most in limits.items():
         own = given.get(name := f"limit_{stage}_batches")
         given[name] = own if own == 0 else most
-    given["accumulate_grad_batches"] = min(given.get("accumulate_grad_batches", 1), 2)
+    accumulate = min(given.get("accumulate_grad_batches", 1), 1 if take.paired else 2)
+    given["accumulate_grad_batches"] = accumulate
     if config.script:
         given["default_root_dir"] = folder = str(config.run.dir)
         given["logger"] = local_loggers(given.get("logger"), folder)
@@ -41,7 +45,13 @@ def shortened(config: Config, take: Take) -> Config:
     if "16" in str(given.get("precision")) and not take.on_gpu:
         del given["precision"]  # a CPU's half precision has other rules than a GPU's
     checks = "off" if config.run.checks == "off" else "warn"
-    run = {"checks": checks, "compile": False, "checkpoint_every": None}
+    run = {
+        "checks": checks,
+        "compile": False,
+        "checkpoint_every": None,
+        "batches_per_step": per_step,
+        "exact_sums": False,
+    }
     return replace(config, trainer=given, run=config.run.model_copy(update=run))
 
 

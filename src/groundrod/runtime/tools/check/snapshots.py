@@ -47,7 +47,7 @@ class Ending:
     forgotten: list[str]  # the attributes that differed right after a resume
 
     def differs_in(self, name: str, other: "Ending") -> bool:
-        return name in map(_name, _differences(self.attributes, other.attributes))
+        return name in map(users_name, differences(self.attributes, other.attributes))
 
 
 class _View:
@@ -66,7 +66,7 @@ class _Attributes(AttributeState):
         return size <= _MOST_VALUES_OF_AN_ATTRIBUTE
 
 
-def _differences(first: State, second: State) -> list[str]:
+def differences(first: State, second: State) -> list[str]:
     internal = {*vars(LightningModule()), *vars(MeanMetric())}
     paths = [
         it for it in first | second if it.count(".") > 1 and internal.isdisjoint(it.split("."))
@@ -76,22 +76,26 @@ def _differences(first: State, second: State) -> list[str]:
     ]
 
 
-def _name(path: str) -> str:
+def users_name(path: str) -> str:
     """Turn a path into the name that the user knows. An object's parts go by the object's name."""
     return ".".join(path.split(".")[1:3]).replace("/", ".").replace(_BUFFERS, "")
+
+
+def attributes_of(trainer: Trainer) -> AttributeState:
+    """Cover the module, its layers, the data, the user's callbacks and their files' globals."""
+    roots = roots_of(trainer)
+    files = {type(it).__module__ for it in roots.values() if defined_at(type(it))}
+    roots |= {name: sys.modules[name] for name in sorted(files) if name in sys.modules}
+    layers = dict(trainer.lightning_module.named_modules(prefix="model"))
+    tables = {name: vars(it) for name, it in (roots | layers).items()}
+    tables |= {name + _BUFFERS: buffers_of(it) for name, it in layers.items()}
+    return _Attributes(_View({name.replace(".", "/"): _View(it) for name, it in tables.items()}))
 
 
 class _Witness(Observer):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        roots = roots_of(trainer)
-        files = {type(it).__module__ for it in roots.values() if defined_at(type(it))}
-        roots |= {name: sys.modules[name] for name in sorted(files) if name in sys.modules}
-        layers = dict(pl_module.named_modules(prefix="model"))
-        tables = {name: vars(it) for name, it in (roots | layers).items()}
-        tables |= {name + _BUFFERS: buffers_of(it) for name, it in layers.items()}
-        views = {name.replace(".", "/"): _View(it) for name, it in tables.items()}
-        self._attributes = _Attributes(_View(views))
+        self._attributes = attributes_of(trainer)
         self._batches: list[list[int]] = []
         self._forgotten: list[str] = []
 
@@ -166,8 +170,8 @@ class Resumed(_Witness):
         if self._looked:
             return
         self._looked, now = True, self._attributes.get()
-        paths = _differences(self._then, now)
-        self._forgotten = [*dict.fromkeys(map(_name, paths))]
-        if wanted := {it for it in paths if _name(it) in self._restored}:
+        paths = differences(self._then, now)
+        self._forgotten = [*dict.fromkeys(map(users_name, paths))]
+        if wanted := {it for it in paths if users_name(it) in self._restored}:
             kept = {path: it for path, it in now.items() if path not in wanted}
             self._attributes.set(kept | {it: self._then[it] for it in wanted & self._then.keys()})

@@ -16,6 +16,7 @@ from torchmetrics import Metric
 
 from ...adapter.compat import loop_state
 from ...adapter.compat.modules import on_each_batch, on_each_log
+from ...adapter.loaders.callback import schedule_of
 from ...adapter.safeguards import heartbeat
 from ...adapter.safeguards.repeated_rows import is_stream, row_hashes
 from ...adapter.throughput import count_rows
@@ -98,11 +99,7 @@ class Survey(Observer):
             if is_stream(loader):
                 sizes = [*map(count_rows, _in_time(loader))]
                 return Census(stage, number, where, sum(sizes), max(sizes, default=0), drops)
-            batches = (
-                []
-                if getattr(_source(loader), "only_repeats", False)
-                else [*_in_time(index_source(loader))]
-            )
+            batches = [*_in_time(index_source(loader))] if self._counts_rows(loader) else []
         except TimeoutError:
             return Census(stage, number, where, None, 0, drops)
         if loader.batch_sampler is None:
@@ -116,6 +113,13 @@ class Survey(Observer):
             numbers, dataset = torch.as_tensor(dataset.indices).long()[numbers], dataset.dataset
         length = len(dataset) if hasattr(dataset, "__len__") else 0
         return Census(stage, number, where, rows, size, drops, length, numbers.numpy())
+
+    def _counts_rows(self, loader: Any) -> bool:
+        """Where the ranks take turns, each has the batches of all."""
+        schedule = schedule_of(loader)
+        if schedule is not None and schedule.takes_turns:
+            return self.trainer.is_global_zero
+        return not (schedule is not None and schedule.only_repeats)
 
     def _validate(self) -> None:
         scores = self._scores = Scores(self.trainer.global_rank)

@@ -60,6 +60,7 @@ class Take:
     observers: Sequence[Observer] = ()
     ranks: int = 1
     hogwild: bool = False
+    paired: bool = False  # two batches make each step, on two ranks or on one process
     on_gpu: bool = False
     checkpoint: Path | None = None  # to resume from
     tests: bool = False  # whether the test follows

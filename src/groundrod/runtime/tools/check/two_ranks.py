@@ -1,11 +1,13 @@
-"""The rehearsal on two ranks: the safeguards, then rows and metrics beside one process's."""
+"""The rehearsal on two ranks: the safeguards, then rows, steps and metrics beside one process's."""
 
 from dataclasses import replace
 
 from .comparison import compare_metrics, compare_rows
-from .findings import Verdict
+from .findings import Verdict, count
 from .sending import Asked
 from .stage import Stage
+from .step_comparison import compare_steps
+from .steps_taken import StepNotes
 from .survey import Batch, Census, Scores, Survey
 from .take import Record, Take
 
@@ -17,13 +19,18 @@ _BATCHES_OF_A_RANK = 4
 def rehearse(stage: Stage, first: Record) -> Verdict:
     verdict = Verdict("on two ranks")
     hogwild = any(it.strategy.startswith("hogwild") for it in first.all(Asked))
-    both = stage.hold(Take(ranks=2, hogwild=hogwild))
+    paired = Take([StepNotes()], ranks=2, paired=True)
+    both = stage.hold(Take(ranks=2, hogwild=True) if hogwild else paired)
     if hogwild and both.refusal:  # its workers can't be spawned, as another rehearsal has said
-        both = stage.hold(Take(ranks=2))
+        both = stage.hold(paired)
     kinds = _KINDS if first.safeguards("", "finite") else (*_KINDS, "finite")
     verdict.add(*both.safeguards(FAILS, *kinds))
     if not both.hung and not first.hung:
         _compare(stage, verdict, both)
+    if not (both.crash or first.crash or count([verdict], "error")):  # which says more
+        steps = compare_steps(stage, both)
+        verdict.add(*(replace(it, fails=FAILS) for it in steps.findings))
+        verdict.unchecked += steps.unchecked
     if stage.config.run.checks != "stop":  # the user knows of such differences
         verdict.findings = [replace(it, severity="warning") for it in verdict.findings]
     if both.ended_like(first):
