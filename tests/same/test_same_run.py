@@ -47,6 +47,7 @@ def assert_same(folder, oracle="one", metrics=True):
 
 
 @pytest.mark.parametrize(("ranks", "workers"), [(2, 0), (3, 2), (4, 0)])
+@pytest.mark.thorough_except("3-2")
 def test_a_typical_run_is_that_of_one_process(ranks, workers):
     settings = ["run.batches_per_step=4", "trainer.val_check_interval=7"]
     train("one", "Typical", 1, *settings)
@@ -55,13 +56,28 @@ def test_a_typical_run_is_that_of_one_process(ranks, workers):
     assert_same("many")
 
 
+@pytest.mark.parametrize("module", ["Typical", "ByBatchNumber", "Sparse"])
+@pytest.mark.thorough_except("Typical")
+def test_exact_sums_give_the_same_bits(module):
+    settings = ["run.batches_per_step=5", "run.exact_sums=true", "trainer.gradient_clip_val=null"]
+    train("one", module, 1, *settings)
+    train("many", module, 3, *settings)
+    ours, theirs = (checkpoint(it)["state_dict"] for it in ("many", "one"))
+    assert [
+        name for name in ours if not ours[name].equal(theirs[name]) and "running" not in name
+    ] == []
+    assert_same("many")
+
+
 @pytest.mark.parametrize("module", ["Typical", "SizedByHand"])
+@pytest.mark.thorough_except("Typical")
 def test_by_default_two_ranks_are_one_process_that_accumulates(module):
     train("one", module, 1, "trainer.accumulate_grad_batches=2")
     train("two", module, 2)
     assert_same("two")
 
 
+@pytest.mark.thorough
 def test_a_callback_may_change_the_accumulation():
     train("one", "GrowingSteps", 1, "model.factor=2")
     train("two", "GrowingSteps", 2)
@@ -88,6 +104,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thorough_except("OddBatches", "Streamed", "SeveralLoaders", "WithCallbacks", "Sparse")
 def test_two_ranks_share_a_step_of_three_batches(case):
     module, settings = case.split()[0], ["run.batches_per_step=3", *CASES[case]]
     train("one", module, 1, *settings)
@@ -95,6 +112,7 @@ def test_two_ranks_share_a_step_of_three_batches(case):
     assert_same("two")
 
 
+@pytest.mark.thorough
 def test_more_ranks_than_a_step_has_batches():
     train("one", "WithCallbacks", 1)
     assert "would keep all busy" in train("two", "WithCallbacks", 2, "run.batches_per_step=1")
@@ -124,6 +142,7 @@ def test_forks_have_their_own_position_in_an_open_file(ranks, workers):
         ("OwnShuffle", 3, ["trainer.max_epochs=4"]),
     ],
 )
+@pytest.mark.thorough_except("Typical*")
 def test_a_resume_on_other_devices_goes_on_with_the_same_run(module, first, settings):
     train("whole", module, first, *settings)
     train("parts", module, first, *settings, "model.stop_at=2", expect=143)
@@ -150,6 +169,7 @@ def test_a_coin_is_the_same_on_all_ranks_and_noise_is_not():
         ("SplitsItself", "each rank's loader"),
     ],
 )
+@pytest.mark.thorough_except("CoinPicks*")
 def test_a_run_that_depends_on_its_devices_says_so_and_keeps_them(module, reason):
     settings = ["trainer.gradient_clip_val=null", "trainer.max_epochs=1"]
     assert f"because {reason}" in train("run", module, 2, *settings)

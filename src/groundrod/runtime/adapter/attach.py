@@ -22,6 +22,7 @@ from .compat.patching import mix_into
 from .compat.setup_hooks import SetupTrainer
 from .compat.trainer import callbacks_of, set_callbacks
 from .early_stop import EarlyStop
+from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
@@ -72,6 +73,8 @@ def attach(
         ours.append(MetricPooling(plan.strategy != "hogwild", alarm, loaders))
     if plan.ranks > 1 and plan.strategy != "hogwild":
         ours.append(OneModel(steps))
+    if plan.ranks > 1 and run.exact_sums:
+        ours.append(ExactSums())
     if plan.memory_format:
         ours.append(LAYOUTS[plan.memory_format]())
     if run.fused_optimizer:

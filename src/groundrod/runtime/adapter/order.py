@@ -13,6 +13,7 @@ from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.resume import Resumer
 from .checkpointing.weights import InitialWeights
 from .early_stop import EarlyStop
+from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
@@ -38,6 +39,7 @@ BEFORE_THE_USERS = (
     Seeds,  # every later hook draws from the stream that it has chosen
     LoaderSetup,
     OneModel,  # the user's callbacks read the merged statistics
+    ExactSums,  # and the summed gradients
     MetricPooling,  # the user's callbacks read the pooled values
     Phases,
     Milestones,  # a resumed run's folder is open before the user's on_train_start logs

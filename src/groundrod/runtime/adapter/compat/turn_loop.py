@@ -48,6 +48,7 @@ class Turns:
         self.numbers = range(0)  # of the batches in the latest round
         self.own: int | None = None
         self.idle = IdleRounds(trainer)
+        self.ranks_average = True  # their gradients, or else they add them up
         self._defined: tuple[int, Any] | None = None  # while the Trainer counts rounds
         vars(trainer)["turns"] = self
         loop = trainer.fit_loop.epoch_loop
@@ -227,7 +228,7 @@ class _Fit(_FitLoop):
             stock: _DataFetcher = select(*arguments)
             if isinstance(stock, _PrefetchDataFetcher):
                 return TurnFetcher(turns)
-            assert self._combined_loader
+            assert self._combined_loader is not None
             turns.dealer.readers(self._combined_loader.flattened, True)
             _set_limits(turns, self._combined_loader, self._combined_loader.flattened)
             return stock
@@ -322,7 +323,8 @@ class _Optimization(_AutomaticOptimization):
                 result = super()._training_step(kwargs)
         for listener in listeners(self.trainer) if turns.some_are_idle else ():
             listener.after_forward_with_idle_ranks()
-        weight = 0 if turns.own is None else rounds.ranks / rounds.unit  # the ranks then average
+        divisor = rounds.ranks if turns.ranks_average else 1
+        weight = 0 if turns.own is None else divisor / rounds.unit
         if weight == 1 or result.closure_loss is None:
             return result
         return ClosureResult(result.closure_loss * weight, extra=result.extra)

@@ -48,6 +48,11 @@ class RunSettings(BaseModel, frozen=True):
         description="How many of the loader's batches make one optimizer step, over all devices. "
         "Without it, that is the ranks times `accumulate_grad_batches` at the run's first launch.",
     )
+    exact_sums: bool = Field(
+        default=False,
+        description="Whether ranks add up gradients in the order of their batches. That is slower, "
+        "and gives the weights of one process bit for bit.",
+    )
     monitor: Text | None = Field(
         default=None,
         description="The metric that picks `best.ckpt`. Without one, there is no such file.",
