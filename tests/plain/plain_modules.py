@@ -65,7 +65,9 @@ class Ordinary(LightningModule):
     def on_train_end(self):
         metrics = self.trainer.callback_metrics.items()
         self.seen["metrics"] = {k: v.item() for k, v in metrics if not k.startswith("perf/")}
-        self.seen["weights"] = torch.cat([p.flatten() for p in self.parameters()]).tolist()
+        self.seen["weights"] = [
+            x for it in self.state_dict().values() for x in it.flatten().tolist()
+        ]
         self.seen["lr"] = self.trainer.optimizers[0].param_groups[0]["lr"]
         self.seen["epochs"] = self.current_epoch
         folder = Path(self.trainer.default_root_dir)
@@ -73,6 +75,15 @@ class Ordinary(LightningModule):
 
 
 # Data
+
+
+class Typical(Ordinary):
+    def __init__(self):
+        super().__init__()
+        self.backbone = nn.Sequential(nn.Linear(4, 6, False), nn.BatchNorm1d(6), nn.Dropout(0.2))
+
+    def train_dataloader(self):
+        return data.DataLoader(table(51), 4, shuffle=True)
 
 
 class SubsetSampler(Ordinary):
@@ -162,6 +173,10 @@ class Records(data.Dataset):
 
 
 class OpenFile(Ordinary):
+    def training_step(self, batch, batch_idx):
+        self.seen.setdefault("read", []).extend(batch[0].tolist())
+        return self.loss(batch)
+
     def train_dataloader(self):
         return data.DataLoader(Records(), 4, num_workers=2, multiprocessing_context="fork")
 

@@ -25,7 +25,8 @@ HERE = Path(__file__).resolve().parent
 PAGE = HERE.parents[1] / "docs/template/situations.md"
 STRATEGIES = ("ddp", "ddp_spawn", "ddp_fork", "hogwild")
 DEADLINE = 90
-RIGHT, NAMED, WARNED = "right", "stops with the cause", "warns with the fix"
+RIGHT, SOUND = "right", "another run"
+NAMED, WARNED = "stops with the cause", "warns with the fix"
 # What Lightning and torch print that leads to the cause.
 STOCK_CAUSES = "dummy forward|returning None in distributed|is killed by signal"
 STOCK_WARNING = "recommended to use `self.log"
@@ -54,6 +55,7 @@ def ours(situation, strategy):
 
 def stock(situation, strategy, devices):
     words = [situation.module, strategy, devices, situation.epochs, situation.monitor or ""]
+    words.append(situations.accumulated(situation, 2) if devices == 1 else 1)
     return outcome(lambda _: [HERE / "stock.py", *map(str, words)])
 
 
@@ -66,19 +68,22 @@ def passes(check, *outcomes):
 
 
 def our_verdict(situation, strategy, alone):
-    check = situation.under_hogwild if strategy == "hogwild" else situation.check
-    if check is None:
+    if strategy == "hogwild" and situation.under_hogwild is None:
         return "does not apply"
     run = ours(situation, strategy)
-    if not passes(check, run, alone) or (("\nwarning: " in run.output) != situation.warns):
+    warned = "\nwarning: " in run.output
+    judged = passes(situations.judge, situation, strategy, run, alone)
+    if not judged or warned != situation.is_warned(strategy):
         print(run.output)
         return "**FAILS**"
-    return NAMED if run.code else WARNED if situation.warns else RIGHT
+    if run.code or warned:
+        return NAMED if run.code else WARNED
+    if strategy == "hogwild":
+        return SOUND
+    return f"{SOUND}: {situation.unlike_one}" if situation.unlike_one else RIGHT
 
 
 def stock_verdict(situation, strategy="ddp"):
-    # Lightning shuffles the training data on several ranks, so only their agreement is required.
-    check = situations.one_model if situations.compares_steps(situation) else situation.check
     run = stock(situation, strategy, 2)
     if run.code is None:
         return "**hangs**"
@@ -86,15 +91,15 @@ def stock_verdict(situation, strategy="ddp"):
         return f"{stock_verdict(situation, STOCK_FLAG)}, with the flag that its error names"
     if run.code:
         return NAMED if re.search(STOCK_CAUSES, run.output) else "**fails without the cause**"
-    if passes(check, run, stock(situation, "auto", 1) if needs_one_process(check) else None):
-        return RIGHT
+    alone = stock(situation, "auto", 1)
+    if passes(situation.check, run, alone):
+        return RIGHT if passes(situations.same_run, run, alone) else SOUND
     return f"wrong, but {WARNED}" if STOCK_WARNING in run.output else "**silently wrong**"
 
 
 def row(situation):
-    alone = ours(situation, "single") if needs_one_process(situation.check) else None
-    if alone is None and situation.under_hogwild and needs_one_process(situation.under_hogwild):
-        alone = ours(situation, "single")
+    compared = any(needs_one_process(situation, it) for it in STRATEGIES)
+    alone = ours(situation, "single") if compared else None
     verdicts = [our_verdict(situation, strategy, alone) for strategy in STRATEGIES]
     cells = [situation.title, stock_verdict(situation), *verdicts]
     print(" | ".join(cells), flush=True)
@@ -103,7 +108,8 @@ def row(situation):
 
 def totals(rows):
     kinds = {
-        "Right": rf"{RIGHT}\b",
+        "Right: equals one process": rf"{RIGHT}\b",
+        "Sound, but another run": SOUND,
         "Stops or warns with the cause": f"{NAMED}|(wrong, but )?{WARNED}",
         "Fails without the cause, or hangs": r"\*\*(fails|hangs|FAILS)",
         "Finishes with a wrong result, silently": r"\*\*silently",

@@ -1,4 +1,7 @@
-"""The table of situations: each one's module, and what makes its outcome right."""
+"""The table of situations: each one's module, and what makes its outcome sound.
+
+Under DDP it must also be the very run of one process that accumulates a batch for each rank.
+"""
 
 import inspect
 import json
@@ -40,10 +43,12 @@ def one_model(ours, alone):
     assert all(rank["weights"] == ours.ranks[0]["weights"] for rank in ours.ranks)
 
 
-def same_weights(ours, alone):
-    """One process that accumulates as many batches as there are ranks takes the same steps."""
+def same_run(ours, alone):
     one_model(ours, alone)
-    assert close(ours.ranks[0]["weights"], alone.ranks[0]["weights"])
+    assert all(sorted(ours.batches(it)) == sorted(alone.batches(it)) for it in (0, 1))
+    for rank in ours.ranks:
+        for what in ("weights", "metrics", "lr", "epochs"):
+            assert close(rank[what], alone.ranks[0][what]), what
 
 
 def same_rows(ours, alone):
@@ -67,6 +72,12 @@ def same_rows_and_sizes(ours, alone):
 def same_batches(ours, alone):
     same_rows_and_sizes(ours, alone)
     assert sorted(ours.batches(0)) == sorted(alone.batches(0))
+
+
+def same_contents(ours, alone):
+    same_rows(ours, alone)
+    read = [sorted(it for rank in run.ranks for it in rank["read"]) for run in (ours, alone)]
+    assert read[0] == read[1]
 
 
 def distinct_draws(ours, alone):
@@ -118,7 +129,15 @@ class Situation:
     under_hogwild: Callable | None  # None where it doesn't apply
     epochs: int = 2
     monitor: str | None = "val/loss"
-    warns: bool = False
+    warns: tuple[str, ...] = ()  # under "ddp" or "hogwild"
+    unlike_one: str | None = None  # why no run of one process is the same, if it finishes
+
+    def is_exact(self, strategy):
+        stops = self.check.__name__ == "check"
+        return strategy != "hogwild" and not (stops or self.unlike_one)
+
+    def is_warned(self, strategy):
+        return strategy.partition("_")[0] in self.warns
 
 
 def everywhere(module, title, check, **options):
@@ -128,28 +147,37 @@ def everywhere(module, title, check, **options):
 _WAITS = says(line_of("GathersOnRankZero", "all_gather"), code=1)
 _DIFFERENT = [line_of("DifferentCollectives", text) for text in ("broadcast", "all_reduce")]
 _UNPREPARED = says(line_of("StateInPrepareData", "DataLoader"), "prepare_data", "setup()", code=1)
+BOUND = "says that it depends on the devices"
 SITUATIONS = [
-    Situation("Ordinary", "an ordinary module", same_weights, same_rows),
+    Situation("Ordinary", "an ordinary module", one_model, same_rows),
+    Situation("Typical", "shuffling, dropout and BatchNorm", one_model, same_rows),
     everywhere("SubsetSampler", "a `SubsetRandomSampler`", same_rows_and_sizes),
     everywhere("SubsetBatchSampler", "that inside a `BatchSampler`", same_rows_and_sizes),
-    everywhere("OwnBatchSampler", "a batch sampler of your own", same_batches),
+    everywhere(
+        "OwnBatchSampler",
+        "a batch sampler that no seed controls",
+        same_batches,
+        unlike_one="the same batches, in its own order",
+    ),
     everywhere("OddRows", "rows that don't divide by the ranks", same_rows),
     everywhere("ShufflesByHand", "a dataset that hooks shuffle", same_rows_and_sizes),
     everywhere("Augmentation", "random augmentation in workers", distinct_draws),
-    everywhere(
+    Situation(
         "UnsplitStream",
         "a stream that every rank reads",
+        same_rows,
         says("duplicate", "shard=True", code=0),
-        warns=True,
+        warns=("hogwild",),
     ),
-    everywhere(
-        "OpenFile", "a file opened before workers fork", says("dataset.source", code=0), warns=True
-    ),
+    Situation("OpenFile", "a file opened before workers fork", same_contents, same_contents),
     everywhere("Unsynced", "metrics without `sync_dist`", same_metrics),
     everywhere("NamesByBatch", "metric names that depend on the batch", same_metrics),
     everywhere("OwnMean", "a mean taken at the epoch's end", same_metrics),
     everywhere(
-        "OwnMedian", "a median taken there", says("val/typical", "torchmetrics", code=0), warns=True
+        "OwnMedian",
+        "a median taken there",
+        says("val/typical", "torchmetrics", code=0),
+        warns=("ddp", "hogwild"),
     ),
     everywhere("TorchMetrics", "torchmetrics, one logged for a rare class", same_metrics),
     everywhere("TwoLoaders", "two validation loaders", same_metrics, monitor=None),
@@ -157,17 +185,23 @@ SITUATIONS = [
     everywhere(
         "LogsOnRankZero", "a monitored value that rank 0 alone logs", monitored, monitor="size"
     ),
-    Situation("ThawByCallback", "a backbone unfrozen by a callback", same_weights, one_model),
-    Situation("ThawByHand", "layers frozen and unfrozen by hand", same_weights, one_model),
-    Situation("Experts", "layers that only some batches use", same_weights, one_model),
-    Situation("Recomputed", "reentrant activation checkpointing", same_weights, one_model),
-    Situation("QuasiNewton", "LBFGS with a line search", one_model, says("LBFGS", code=1)),
-    everywhere("Gan", "a GAN", one_model),
+    Situation("ThawByCallback", "a backbone unfrozen by a callback", one_model, one_model),
+    Situation("ThawByHand", "layers frozen and unfrozen by hand", one_model, one_model),
+    Situation("Experts", "layers that only some batches use", one_model, one_model),
+    Situation("Recomputed", "reentrant activation checkpointing", one_model, one_model),
+    Situation(
+        "QuasiNewton",
+        "LBFGS with a line search",
+        one_model,
+        says("LBFGS", code=1),
+        unlike_one=BOUND,
+    ),
+    everywhere("Gan", "a GAN", one_model, unlike_one=BOUND),
     Situation(
         "EditsOnRankZero", "weights edited on rank 0 alone", says("head.weight", code=1), finishes
     ),
-    Situation("ZeroLoss", "a batch skipped with a zero loss", same_weights, one_model),
-    Situation("NoLoss", "a batch skipped by returning `None`", same_weights, one_model),
+    Situation("ZeroLoss", "a batch skipped with a zero loss", one_model, one_model),
+    Situation("NoLoss", "a batch skipped by returning `None`", one_model, one_model),
     everywhere("GathersOnRankZero", "`all_gather` on rank 0 alone", _WAITS),
     everywhere(
         "SavesOnRankZero",
@@ -177,7 +211,7 @@ SITUATIONS = [
     Situation(
         "DifferentCollectives", "ranks in different collectives", says(*_DIFFERENT, code=1), None
     ),
-    Situation("SlowRank", "a rank that is only slow", same_weights, None),
+    Situation("SlowRank", "a rank that is only slow", one_model, None),
     everywhere("StateInPrepareData", "state set in `prepare_data`", _UNPREPARED),
     everywhere("Lazy", "a lazy layer", says("batch", code=1)),
     everywhere("WorkerKilled", "a loader worker killed for memory", says("out of memory", code=1)),
@@ -195,12 +229,21 @@ def settings(situation, strategy, ranks, folder):
     ]
     if strategy != "single":
         return [*words, f"trainer.strategy={strategy}", f"trainer.devices={ranks}"]
-    return [*words, f"trainer.accumulate_grad_batches={ranks if compares_steps(situation) else 1}"]
+    return [*words, f"trainer.accumulate_grad_batches={accumulated(situation, ranks)}"]
 
 
-def compares_steps(situation):
-    return situation.check is same_weights
+def accumulated(situation, ranks):
+    return 1 if situation.unlike_one == BOUND else ranks
 
 
-def needs_one_process(check):
-    return check.__name__.startswith("same_")
+def needs_one_process(situation, strategy):
+    check = situation.under_hogwild if strategy == "hogwild" else situation.check
+    return situation.is_exact(strategy) or bool(check and check.__name__.startswith("same_"))
+
+
+def judge(situation, strategy, ours, alone):
+    (situation.under_hogwild if strategy == "hogwild" else situation.check)(ours, alone)
+    if situation.is_exact(strategy):
+        same_run(ours, alone)
+    if situation.unlike_one == BOUND and strategy != "hogwild":
+        assert "depends on the number of devices" in ours.output

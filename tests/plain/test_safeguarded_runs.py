@@ -181,10 +181,13 @@ class SplitsAfterShuffling(plain_modules.Ordinary):
         return DataLoader(ShuffledShare(), 10)
 
 
-@pytest.mark.parametrize(("module", "warnings"), [(Generates, 0), (SplitsAfterShuffling, 1)])
-def test_stream_that_draws_random_numbers_is_warned_of_only_if_rows_repeat(module, warnings):
+@pytest.mark.parametrize(("module", "rows"), [(Generates, 40), (SplitsAfterShuffling, 200)])
+def test_stream_that_draws_random_numbers_repeats_no_row(module, rows):
     train(module, *TWO)
-    assert len(summary("run")["warnings"]) == warnings
+    assert not summary("run")["warnings"]
+    read = [row for rank in ranks() for epoch, batch in rank["train"] if not epoch for row in batch]
+    assert len(read) == rows
+    assert module is Generates or len(set(read)) == rows
 
 
 class RecomputesTwice(plain_modules.Ordinary):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import plain_modules
-from situations import SITUATIONS, Outcome, needs_one_process, settings
+from situations import SITUATIONS, Outcome, judge, needs_one_process, settings
 from warm import baseline, linux, run_command, summary
 
 pytestmark = linux
@@ -51,9 +51,7 @@ def train(situation, strategy, ranks):
 def test_situation(situation, strategy, ranks, hurried_deadlocks, monkeypatch):
     slow = plain_modules.SlowRank
     monkeypatch.setattr(slow, "seconds", slow.seconds / hurried_deadlocks)
-    check = situation.under_hogwild if strategy == "hogwild" else situation.check
-    alone = on_one_process(situation, ranks) if needs_one_process(check) else None
-    ours = train(situation, strategy, ranks)
-    check(ours, alone)
-    assert len(summary(strategy)["warnings"]) == situation.warns, ours.output
+    alone = on_one_process(situation, ranks) if needs_one_process(situation, strategy) else None
+    judge(situation, strategy, ours := train(situation, strategy, ranks), alone)
+    assert len(summary(strategy)["warnings"]) == situation.is_warned(strategy), ours.output
     assert len(ours.ranks) == (ranks if ours.code == 0 else 0)

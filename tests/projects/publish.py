@@ -35,7 +35,7 @@ BORROWED = sysconfig.get_path("purelib")
 STEPS = {
     "control": "Plain `python`",
     "one": "One process",
-    "ddp": "Two ranks",
+    "ddp": "Two ranks equal one",
     "resume": "Stop and resume",
     "check": "`check`",
 }
@@ -133,7 +133,14 @@ class Step:
             raise StepFailed(error or f"exit code {process.returncode}, not {expected}")
 
     def train(self, *settings, stop_at=None):
-        command = ["-m", "groundrod", "train", f"run.dir={self.run}", *settings]
+        command = [
+            "-m",
+            "groundrod",
+            "train",
+            f"run.dir={self.run}",
+            "run.batches_per_step=2",
+            *settings,
+        ]
         self.python(*command, "--", *self.script, stop_at=stop_at)
 
     def require_output(self, launches=1):
@@ -153,16 +160,20 @@ class Step:
 
     def ddp(self):
         self.one("trainer.strategy=ddp", "trainer.devices=2")
+        self.python(HERE / "same_weights.py", self.oracle(), self.run / "checkpoints")
 
-    def resume(self):
-        unbroken = self.folder.with_name("one") / "run/checkpoints"
+    def oracle(self):
         if read_results(self.options.folder).get(self.project.name, {}).get("one") != PASSED:
             raise StepFailed("there is no unbroken run to compare with")
+        return self.folder.with_name("one") / "run/checkpoints"
+
+    def resume(self):
+        unbroken = self.oracle()
         checkpoints, stopped = self.run / "checkpoints", self.folder / "checkpoints-at-stop"
         self.train(stop_at=checkpoints / "last.ckpt")
         shutil.copytree(checkpoints, stopped)
         self.python("-m", "groundrod", "resume", self.run)
-        self.python(HERE / "same_weights.py", unbroken, stopped, checkpoints)
+        self.python(HERE / "same_weights.py", unbroken, checkpoints, stopped)
         self.require_output(launches=2)  # Hydra names each launch's folder by the time
 
     def check(self):

@@ -1,4 +1,6 @@
-"""Exit with an error unless a resume trained on, and ended with an unbroken run's weights.
+"""Exit with an error unless a run has ended with the weights of an unbroken one on one process.
+
+A resume, whose checkpoints at the stop are given too, must have trained on and have the same bits.
 
 It runs in the projects' environment, since a checkpoint may hold a project's own classes.
 """
@@ -20,21 +22,24 @@ def steps(checkpoints):
     return sum(it["global_step"] for it in checkpoints.values())
 
 
-def equal(ours, theirs):
-    return torch.equal(ours, theirs) if torch.is_tensor(ours) else ours == theirs
+def equal(ours, theirs, tolerance):
+    if not torch.is_tensor(ours):
+        return ours == theirs
+    return ours.shape == theirs.shape and torch.allclose(ours, theirs, tolerance, tolerance)
 
 
-def differences(unbroken, stopped, resumed):
-    if not unbroken or unbroken.keys() != resumed.keys():
-        yield f"the resumed run has {sorted(resumed)}, and the unbroken one {sorted(unbroken)}"
-    if steps(resumed) != steps(unbroken):
-        yield f"the resumed run took {steps(resumed)} steps, and the unbroken one {steps(unbroken)}"
-    if steps(stopped) >= steps(unbroken):
+def differences(unbroken, other, stopped=None):
+    if not unbroken or unbroken.keys() != other.keys():
+        yield f"this run has {sorted(other)}, and the unbroken one {sorted(unbroken)}"
+    if steps(other) != steps(unbroken):
+        yield f"this run took {steps(other)} steps, and the unbroken one {steps(unbroken)}"
+    if stopped and steps(stopped) >= steps(unbroken):
         yield "the stop came after the last step, so nothing was resumed"
-    for file in sorted(unbroken.keys() & resumed.keys()):
-        expected, found = unbroken[file]["state_dict"], resumed[file]["state_dict"]
+    for file in sorted(unbroken.keys() & other.keys()):
+        expected, found = unbroken[file]["state_dict"], other[file]["state_dict"]
         for name in sorted(expected.keys() | found.keys()):
-            if name not in expected or name not in found or not equal(expected[name], found[name]):
+            in_both = name in expected and name in found
+            if not (in_both and equal(expected[name], found[name], 0 if stopped else 1e-5)):
                 yield f"{name} in {file} differs from the unbroken run's"
 
 
