@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from many_runs import copies, lengthen
 from measuring import HERE, Figures, measure
-from paired import save_pauses, speeds
+from paired import cost_of_the_same_run, save_pauses, speeds
 from PIL import Image
 from publishing import CONTINUOUS_TASKS, RESULTS, publish
 from searching import steps_to_match
@@ -37,6 +37,10 @@ def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], F
 
 def unchanged(scratch: Path, root: str, repeat: int) -> Jobs:
     return {net: partial(speeds, scratch, net, root, "cpu", 2) for net in ("cnn", "mlp")}
+
+
+def same(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {f"same_{it}": partial(cost_of_the_same_run, scratch, root, it) for it in (1, 2)}
 
 
 def saves(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -220,6 +224,7 @@ GROUPS = {
     each.__name__: each
     for each in (
         unchanged,
+        same,
         saves,
         launch,
         mnist,

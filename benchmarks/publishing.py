@@ -30,8 +30,22 @@ def unchanged_rows() -> list[Row]:
         _unchanged("MLP", "mlp:ours", stock, 2),
         _unchanged("CNN after `tune`", "cnn:tuned", stock, 2.2),
         _unchanged("MLP after `tune`", "mlp:tuned", stock, 2.2),
+        _cost_of_the_same_run("one process", "same_1"),
+        _cost_of_the_same_run("two ranks", "same_2"),
+        Row(
+            "MLP with `run.exact_sums`, samples/s",
+            "same_2:exact",
+            "without it",
+            "same_2:ours",
+            paired=True,
+        ),
         Row("Pause for a 720 MB checkpoint, s", "save:ours", stock, "save:stock", 0.2, False),
     ]
+
+
+def _cost_of_the_same_run(where: str, job: str) -> Row:
+    before = "the release whose run depends on its devices", f"{job}:release"
+    return Row(f"MLP on {where}, samples/s", f"{job}:ours", *before, 0.97, paired=True)
 
 
 def _unchanged(name: str, ours: str, against: str, target: float) -> Row:
