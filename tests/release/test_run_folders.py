@@ -144,7 +144,7 @@ def test_resume_goes_on_as_the_release_did(release, run):
         assert Path(saved["notes"]) == Path("notes/0/1/2")
     metrics = {name: expected[name] for name in expected.keys() - {"weight", "perf/samples_per_s"}}
     if run == "runs/stateful":  # the release drew another split for this test, but not for eval
-        metrics["test/loss"] = EXPECTED[release][run]["eval"]
+        metrics["test/loss"] = float(command("eval", run).output.rpartition("test/loss=")[2])
     assert {name: after["metrics"][name] for name in metrics} == pytest.approx(metrics, rel=1e-4)
 
 

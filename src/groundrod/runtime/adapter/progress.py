@@ -37,14 +37,14 @@ class Progress(ProgressBar, LoopListener):
             self.disable()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._started, self._done = time.monotonic(), 0
+        self._started, self._done, self._total = time.monotonic(), 0, self.total_train_batches
         epochs = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
         self._title = f"epoch {trainer.current_epoch + 1}{epochs}"
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._done = batch_idx + 1
+        self._done, self._total = batch_idx + 1, self.total_train_batches  # both count rounds
         if time.monotonic() - self._sent > _SECONDS_BETWEEN_NOTICES:
             self._send(finished=False)
 
@@ -55,7 +55,7 @@ class Progress(ProgressBar, LoopListener):
         self._sent = time.monotonic()
         if self.is_enabled:
             metrics = {name: float(x) for name, x in self.trainer.progress_bar_metrics.items()}
-            total = self.total_train_batches
+            total = self._total
             known = int(total) if math.isfinite(total) else None
             seconds = self._sent - self._started
             tell(EpochProgress(self._title, self._done, known, seconds, metrics, finished))

@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ..parallel import generators
 from ..parallel.coins import SharedCoins
 from ..parallel.random_streams import seed_of, seed_on, seed_stream, seed_torch
 from .compat import loop_events, loop_state
@@ -22,7 +23,8 @@ class Seeds(Callback, loop_events.LoopListener):
 
     def __init__(self, seed: int, in_lockstep: bool = True) -> None:
         self._seed, self._in_lockstep = seed, in_lockstep
-        self._coins = ExitStack()
+        self._for_the_batch = ExitStack()
+        self._kept: list[Any] = []  # the generators in the module's attributes
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
@@ -40,6 +42,17 @@ class Seeds(Callback, loop_events.LoopListener):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seed_stream(self._seed, _START, trainer.current_epoch)
 
+    def before_epoch(self) -> None:
+        layers = self._trainer.lightning_module.modules()
+        held = (it for layer in layers for it in vars(layer).values())
+        self._kept = [*{id(it): it for it in held if generators.is_generator(it)}.values()]
+
+    def _lend_kept(self, *identity: int) -> None:
+        self._for_the_batch.close()
+        if self._kept:
+            identity = (*identity, *generators.signature(self._kept))
+            self._for_the_batch.enter_context(generators.reseeded(self._kept, *identity))
+
     def after_fetch(self, number: int | None) -> None:
         trainer, self._is_the_steps = self._trainer, not self._in_lockstep
         device, ranks = trainer.strategy.root_device, trainer.world_size
@@ -47,13 +60,14 @@ class Seeds(Callback, loop_events.LoopListener):
         self._is_manual = not trainer.lightning_module.automatic_optimization
         if not (self._is_manual and self._in_lockstep and ranks > 1):
             seed_on(device, *batch)
+            self._lend_kept(*batch)
             return
         # Here a coin may decide which optimizer steps. Only torch's larger draws are the batch's.
         self._step = self._seed, _STEP, trainer.current_epoch, batch[-1] // ranks
         seed_on(device, *self._step)
         seed_torch(device, seed_of(*batch))
-        self._coins.close()
-        self._coins.enter_context(SharedCoins(*self._step))
+        self._lend_kept(*self._step)
+        self._for_the_batch.enter_context(SharedCoins(*self._step))
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._is_manual and loop_state.step_is_due(trainer):
@@ -64,18 +78,19 @@ class Seeds(Callback, loop_events.LoopListener):
             self._seed_the_step()
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self._for_the_batch.close()
         if self._is_manual:
-            self._coins.close()
             self._seed_the_step()
 
     def on_exception(self, *_: Any, **__: Any) -> None:
-        self._coins.close()
+        self._for_the_batch.close()
 
     after_last_batch = on_exception
 
     def _seed_the_step(self) -> None:
         if not self._is_the_steps:
             self._is_the_steps = True
+            self._for_the_batch.close()
             self._seed_for(_STEP, self._trainer.fit_loop.batch_idx if self._is_manual else -1)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

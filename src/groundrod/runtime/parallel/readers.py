@@ -56,19 +56,19 @@ class StreamSeed:
     """Tells a stream's workers, through shared memory, which random numbers a pass has."""
 
     def __init__(self) -> None:
-        self._shared = torch.zeros(3, dtype=torch.int64)
+        self._shared = torch.zeros(4, dtype=torch.int64)
 
     def share(self) -> "StreamSeed":
         self._shared.share_memory_()
         return self
 
-    def set(self, seed: int, first: int, rank: int) -> None:
-        self._shared.copy_(torch.tensor([seed, first, rank]))
+    def set(self, seed: int, first: int, rank: int, resumed: bool) -> None:
+        self._shared.copy_(torch.tensor([seed, first, rank, resumed]))
 
     def identity(self, later: int) -> tuple[int, ...]:
         """A pass's first numbers are alike everywhere, since a stream may shuffle, then split."""
-        seed, first, rank = self._shared.tolist()
-        return seed, first + later, rank if later > 0 else 0
+        seed, first, rank, resumed = self._shared.tolist()
+        return seed, first + later, rank if later > -resumed else 0
 
 
 class StreamReader:
@@ -90,6 +90,7 @@ class StreamReader:
     def rewind(self) -> None:
         if self._started is None:
             self._number = self._blanks = 0
+            self._resumed = False  # within a pass
 
     def peek(self) -> int | None:
         """Return the first batch's checksum. The next pass still gives that batch."""
@@ -101,7 +102,7 @@ class StreamReader:
         """Return whether the stream will stand where it stood, when it began with `first`."""
         if by_itself:
             self._number = self._blanks = done
-            self.first = first
+            self.first, self._resumed = first, done > 0
             return True
         same = first is not None and self.peek() == first
         self._blanks = 0 if same else done
@@ -115,14 +116,14 @@ class StreamReader:
         return chain((None for _ in range(blanks)), started or self._read())
 
     def _read(self) -> Iterator[Any]:
-        first, batches = self._number, None
+        first, batches, resumed, self._resumed = self._number, None, self._resumed, False
         generators.reseed(self._kept, self._epoch, first, *self._signature)
-        self._seed.set(self._epoch, first, self.rank)
+        self._seed.set(self._epoch, first, self.rank, resumed)
         for later in count():
             if batches is None:
                 with loading_with(*self._seed.identity(-1)):
                     batches = iter(self._loader)
-            with loading_with(self._epoch, first + later, self.rank if later else 0):
+            with loading_with(self._epoch, first + later, self.rank if later or resumed else 0):
                 batch = next(batches, _END)
             if batch is _END:
                 return

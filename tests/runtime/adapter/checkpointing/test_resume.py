@@ -132,9 +132,17 @@ class Streaming(fragile.Data):
         return UserList(DataLoader(fragile.Noisy(96), 4))
 
 
-def test_loader_without_a_position_resumes_and_says_what_differs():
-    train("run", f"data._target_={__name__}.Streaming", fault="stop step 0 26", expect=143)
-    assert command("resume", "run").output.count("some samples repeat") == 1
+class Unrepeatable(fragile.Data):
+    def train_dataloader(self):
+        batches = Streaming.train_dataloader(self)
+        batches[0][0].add_(os.getpid() % 997 / 1000)
+        return batches
+
+
+@pytest.mark.parametrize(("data", "notes"), [("Streaming", 0), ("Unrepeatable", 1)])
+def test_loader_without_a_position_is_read_again_or_says_what_differs(data, notes):
+    train("run", f"data._target_={__name__}.{data}", fault="stop step 0 26", expect=143)
+    assert command("resume", "run").output.count("no saved position") == notes
     assert summary("run")["global_step"] == 72
 
 

@@ -41,7 +41,7 @@ def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
         ],
         *["on_train_start", "before_first_epoch"],
         *["on_train_epoch_start", "before_epoch", "before_first_batch"],
-        *["before_batch", "before_fetch", "on_train_batch_start", "after_batch"] * 2,
+        *["before_batch", "before_fetch", "after_fetch", "on_train_batch_start", "after_batch"] * 2,
         *["before_validation", "before_validation_loaders"],
         *["on_validation_start", "before_validation_batches"],
         "after_validation_batches",

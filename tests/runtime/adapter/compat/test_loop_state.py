@@ -49,7 +49,7 @@ def test_training_goes_on_in_a_later_epoch_after_its_due_validation(make_trainer
             loop_state.begin_at_epoch(self.trainer, 2)
 
         def before_first_batch(self):
-            with loop_state.fetching_anew(self.trainer, 2):
+            with loop_state.fetching_anew(self.trainer, 2, int):
                 assert loop_state.epoch_of_loaders(self.trainer) == 2
             loop_state.continue_at_batch(self.trainer, 2, last=False)
             loop_state.finish_batch(self.trainer)

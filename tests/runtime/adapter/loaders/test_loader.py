@@ -9,7 +9,8 @@ from lightning.pytorch import LightningModule, Trainer
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from groundrod.runtime import loader
-from groundrod.runtime.adapter.compat.loaders import with_indices_from
+from groundrod.runtime.adapter.compat.loaders import seed_each_fetch, with_indices_from
+from groundrod.runtime.adapter.loaders.attribute_state import kept_generators
 from groundrod.runtime.common.planning.facts import Facts, this_system
 from groundrod.runtime.common.planning.request import Request
 from groundrod.runtime.common.planning.rules import make_plan
@@ -111,7 +112,9 @@ def draws(batch):
 
 
 @pytest.mark.skipif(this_system() != "linux", reason="spawned workers would take a minute")
+@pytest.mark.in_fork
 def test_workers_draw_their_own_repeatable_numbers():
+    seed_each_fetch(kept_generators)
     make_plan(Facts("linux", cpus=8), Request(num_workers=2)).export()
 
     def numbers(rank):

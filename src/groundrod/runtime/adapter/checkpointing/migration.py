@@ -3,7 +3,7 @@
 No other code that resumes a run knows of an earlier release.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,26 @@ from ...parallel.rounds import HOGWILD, Step
 from .position import changed_settings
 
 
-def migrate(checkpoint: dict[str, Any], folder: Path, last_values: Mapping[str, float]) -> None:
-    """Change the checkpoint in place. `last_values` are the latest in the run's metrics.csv."""
+def migrate(
+    checkpoint: dict[str, Any],
+    folder: Path,
+    last_values: Mapping[str, float],
+    as_stored: Callable[[str], str] = str,
+) -> None:
+    """Change the checkpoint in place. `last_values` are the latest in the run's metrics.csv.
+
+    `as_stored` takes out the secrets that loading has put back, whose quotes would break JSON.
+    """
     if POSITION not in checkpoint:
         return
     saved = checkpoint[POSITION]
     position = _unknown_to_first_release(saved, folder) | saved
-    position.setdefault("step", _step_of_a_release(position))
+    if "step" not in position:
+        position["step"] = _step_of_a_release(as_stored(saved["settings"]), len(saved["ranks"]))
     unknown = _rank_unknown_to_first_release(checkpoint, last_values)
     position["ranks"] = [unknown | rank for rank in position["ranks"]]
     for rank in position["ranks"]:
+        rank.pop("random", None)
         rank["loaders"] = [_with_a_schedule(loader) for loader in rank["loaders"]]
     checkpoint[POSITION] = position
 
@@ -43,10 +53,10 @@ def _unknown_to_first_release(saved: dict[str, Any], folder: Path) -> dict[str, 
     }
 
 
-def _step_of_a_release(position: dict[str, Any]) -> dict[str, Any]:
+def _step_of_a_release(described: str, ranks: int) -> dict[str, Any]:
     """In both releases the devices decided it. Whether it is bound shows as the run goes on."""
-    settings = {key: it for key, (_, it) in changed_settings("", position["settings"]).items()}
-    ranks, given = len(position["ranks"]), settings.get("trainer.accumulate_grad_batches", 1)
+    settings = {key: it for key, (_, it) in changed_settings("", described).items()}
+    given = settings.get("trainer.accumulate_grad_batches", 1)
     strategy = [str(it).lower() for key, it in settings.items() if "trainer.strategy" in key]
     if any("hogwild" in it for it in strategy):
         return asdict(Step(given, ranks, given, HOGWILD))

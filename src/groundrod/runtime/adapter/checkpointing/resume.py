@@ -105,7 +105,7 @@ class Resumer(Callback, loop_events.LoopListener):
     def before_restoring_modules(self, checkpoint: dict[str, Any]) -> None:
         if hasattr(self, "_attributes"):  # one of Lightning's finders loads its own
             return
-        migrate(checkpoint, self._opened.folder, self._opened.last_values)
+        migrate(checkpoint, self._opened.folder, self._opened.last_values, self._secrets.replaced)
         saved: Position | None = checkpoint.get(POSITION)
         earlier = self._secrets.replaced(saved["settings"]) if saved else self._settings
         self._changes = changed_settings(earlier, self._settings)

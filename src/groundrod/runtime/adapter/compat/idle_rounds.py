@@ -4,7 +4,7 @@ It runs no `training_step`, and adds zeros to the gradients. The hooks around th
 since they may save, or average the weights. One that turns out to need the batch is undone.
 """
 
-import weakref
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -21,6 +21,7 @@ from .logged_values import whole_state
 from .stacks import collectives_begun
 
 _ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
+_DEEPEST = 4  # of the containers in which a hook may keep its batch
 
 
 class _NeedsTheBatch(Refusal):
@@ -108,14 +109,14 @@ class IdleRounds:
         before = dict(vars(owner))
         lengths = [(it, len(it)) for it in before.values() if type(it) is list]
         nothing, result = NoBatch(), None
-        kept = weakref.ref(nothing)
         try:
             result = hook(*[nothing] * _ARGUMENTS_OF_THE_BATCH[name], args[-1])
-            del nothing
+            added = [it for key, it in vars(owner).items() if it is not before.get(key)]
+            needs_it = _holds([*added, *(items[length:] for items, length in lengths)], nothing)
         except Exception as error:
-            if NoBatch.__name__ not in str(error):
+            if not (needs_it := NoBatch.__name__ in str(error)):
                 raise
-        if kept() is not None:
+        if needs_it:
             vars(owner).clear()
             vars(owner).update(before)
             for items, length in lengths:
@@ -140,6 +141,15 @@ def _dispatch(
         for owner in owners:
             result = caller(owner, name, partial(getattr(owner, name), *first), args)
     return result
+
+
+def _holds(values: list[Any], wanted: object) -> bool:
+    """A count of references would not do: the heartbeat's thread may hold the hook's frame."""
+    for _ in range(_DEEPEST):
+        if any(it is wanted for it in values):
+            return True
+        values = gc.get_referents(*(it for it in values if not callable(it)))
+    return False
 
 
 def _copy(state: Any) -> Any:

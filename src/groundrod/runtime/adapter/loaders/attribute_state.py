@@ -60,15 +60,13 @@ class AttributeState:
         return values
 
     def generators(self) -> dict[str, Any]:
-        return {
-            f"{path}.{name}": value
-            for path, owner, _ in self._owners()
-            for name, value in vars(owner).items()
-            if is_generator(value)
-        }
+        return {path: it for path, it, _ in self._reachable() if is_generator(it)}
 
     def _owners(self) -> Iterator[tuple[str, object, bool]]:
-        """Yield each object with attributes, with its path and whether it is part of a dataset."""
+        return (each for each in self._reachable() if _has_attributes(each[1]))
+
+    def _reachable(self) -> Iterator[tuple[str, object, bool]]:
+        """Yield each object with its path, and whether it is part of a dataset."""
         waiting, seen = deque([("", self._root, False)]), set()
         while waiting:
             path, owner, in_dataset = waiting.popleft()
@@ -79,10 +77,14 @@ class AttributeState:
             members: Any = ()
             if type(owner) in _CONTAINERS and len(owner) <= _MOST_MEMBERS:  # type: ignore[arg-type]
                 members = owner.items() if isinstance(owner, dict) else enumerate(owner)  # type: ignore[arg-type]
-            elif hasattr(owner, "__dict__") and not isinstance(owner, _FOREIGN + _CODE + KINDS):
+            elif _has_attributes(owner):
                 members = list(vars(owner).items())
-                yield path, owner, in_dataset
+            yield path, owner, in_dataset
             waiting += ((f"{path}.{name}", member, in_dataset) for name, member in members)
+
+
+def _has_attributes(value: object) -> bool:
+    return hasattr(value, "__dict__") and not isinstance(value, _FOREIGN + _CODE + KINDS)
 
 
 def kept_generators(loader: Any) -> list[Any]:
