@@ -3,12 +3,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import faults
 from harness import finish, start
 from launching import SETTINGS, SLOWLY, assert_equals, has_saved, only_run
 from private_slurm import free_ports, wait_until
-from warm import command, summary
+from warm import checkpoint, command, summary
 
 TORCHRUN = ["-m", "torch.distributed.run", "--max-restarts=3", "--local-addr=127.0.0.1"]
 
@@ -51,6 +52,29 @@ def test_killed_rank_is_resumed(unbroken, rendezvous, rank, victim):
             node.terminate()
             node.wait()
     assert_equals(only_run(), unbroken, launches=2)
+
+
+def test_elastic_job_goes_on_with_fewer_ranks_and_with_more(unbroken):
+    def has_saved_on(ranks):
+        return has_saved() and len(checkpoint(only_run())["run_position"]["ranks"]) == ranks
+
+    quickly = "--rdzv-conf=last_call_timeout=3,keep_alive_interval=1"
+    launcher = [*TORCHRUN, *agents("c10d on two nodes")[0], "--nnodes=1:2", quickly]
+    words = ["train", *SETTINGS, "model.pause=0.5", "run.batches_per_step=2"]
+    nodes = [start(*words, launcher=launcher)]
+    try:
+        wait_until(lambda: has_saved_on(1), "one rank has saved")
+        nodes.append(start(*words, launcher=launcher))
+        wait_until(lambda: has_saved_on(2), "two ranks have saved")
+        nodes[1].terminate()
+        finish(nodes[0])
+    finally:
+        for node in nodes:
+            node.terminate()
+            node.wait()
+    assert has_saved_on(1)
+    ours, theirs = (checkpoint(it)["state_dict"] for it in (only_run(), unbroken))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("fault", "code"), [(None, 0), ("stop step 0 3", 143)])

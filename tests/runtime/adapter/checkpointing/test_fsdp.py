@@ -68,6 +68,14 @@ def train(folder, *settings, **options):
     return command("train", ordinary.config(), f"run.dir={folder}", *SHARDED, *settings, **options)
 
 
+@pytest.mark.thorough
+def test_ranks_that_do_not_divide_the_step_give_the_run_of_one_process():
+    train("one", "trainer.max_epochs=3", "run.batches_per_step=3")
+    train("two", *FSDP, "run.batches_per_step=3")
+    ours, theirs = (checkpoint(it)["state_dict"] for it in ("two", "one"))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("settings", [[], ["model.adam=false"], ["model.wrapped=[head, backbone]"]])
 @pytest.mark.thorough_except("settings0")
 def test_stopped_run_ends_like_an_unbroken_one(settings):
