@@ -245,6 +245,38 @@ class SizedByHand(Typical):
         return trainer.max_epochs * -(-len(self.train_dataloader()) // per_step)
 
 
+class SizedByBatches(Unscheduled):
+    """As chemprop, it takes no heed of accumulation. Its rate is scaled by the ranks."""
+
+    def configure_optimizers(self):
+        trainer = self.trainer
+        trainer.fit_loop.setup_data()
+        batches = trainer.num_training_batches + len(trainer.train_dataloader)
+        optimizer = torch.optim.Adam(self.parameters(), 0.005 * trainer.world_size)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda it: 1 + it / batches)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+class Averages(Callback):
+    def on_train_batch_end(self, trainer, module, *arguments):
+        module.average.lerp_(module.head.weight.detach(), 0.3)
+
+
+class KeepsTime(Typical):
+    """Its hooks change buffers with each batch, whatever the batch holds."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.register_buffer("average", torch.zeros(1, 16))
+        self.register_buffer("clock", torch.zeros(()))
+
+    def on_train_batch_start(self, batch, batch_idx):
+        self.clock.mul_(0.9).add_(batch_idx / self.trainer.num_training_batches + self.global_step)
+
+    def configure_callbacks(self):
+        return Averages()
+
+
 class GrowingSteps(Unscheduled):
     def __init__(self, factor=1, **options):
         super().__init__(**options)

@@ -99,12 +99,16 @@ CASES = {
     "NoisyGradients": ["trainer.check_val_every_n_epoch=null", "trainer.val_check_interval=11"],
     "WarmsUpByHand": [],
     "WithCallbacks": [],
+    "KeepsTime": [],
+    "SizedByBatches": [],
     "Sparse": ["trainer.gradient_clip_val=null"],
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.thorough_except("OddBatches", "Streamed", "SeveralLoaders", "WithCallbacks", "Sparse")
+@pytest.mark.thorough_except(
+    "OddBatches", "Streamed", "SeveralLoaders", "WithCallbacks", "Sparse", "KeepsTime", "SizedBy*"
+)
 def test_two_ranks_share_a_step_of_three_batches(case):
     module, settings = case.split()[0], ["run.batches_per_step=3", *CASES[case]]
     train("one", module, 1, *settings)
@@ -138,6 +142,9 @@ def test_forks_have_their_own_position_in_an_open_file(ranks, workers):
         ("Typical", 2, ["trainer.val_check_interval=3"]),
         ("ByBatchNumber", 2, ["trainer.accumulate_grad_batches=2"]),
         ("Streamed", 2, []),
+        ("KeepsTime", 2, []),
+        ("SizedByBatches", 2, []),
+        ("SizedByHand", 3, ["trainer.max_epochs=3"]),
         ("SeveralLoaders", 1, []),
         ("OwnShuffle", 3, ["trainer.max_epochs=4"]),
     ],

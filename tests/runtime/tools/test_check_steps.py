@@ -45,7 +45,7 @@ class ClipsEachBatch(Unscheduled):
 
 class DecaysEachBatch(Unscheduled):
     def on_train_batch_start(self, batch, batch_idx):
-        self.spare.data.mul_(0.9)
+        self.spare.data.mul_(1 - 1 / len(batch[0]))
 
     def __init__(self):
         super().__init__()
@@ -53,8 +53,8 @@ class DecaysEachBatch(Unscheduled):
 
 
 class ScalesItsRate(Unscheduled):
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.01 * self.trainer.world_size)
+    def on_train_start(self):
+        self.trainer.optimizers[0].param_groups[0]["lr"] *= self.trainer.world_size
 
 
 class DataByRank(Unscheduled):

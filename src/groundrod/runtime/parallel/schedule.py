@@ -80,6 +80,7 @@ class Schedule:
         self._signature = generators.signature(kept())
         self._passes = self._handed = 0
         self._rounds: Rounds | None = None
+        self._unit = 0  # until it takes turns
         self._opened: Pass | None = None
         self._running: Iterator[Any] = iter(())
         self._from_rank_zero: _Share | None = None
@@ -92,7 +93,7 @@ class Schedule:
 
     def take_turns(self, rounds: Rounds) -> None:
         """Keep every batch whole, in place of the rules. Each pass must then be opened."""
-        self._rounds = rounds if self._ranks > 1 else None
+        self._rounds, self._unit = rounds if self._ranks > 1 else None, rounds.unit
 
     @property
     def takes_turns(self) -> bool:
@@ -213,14 +214,14 @@ class Schedule:
 
     def whole_length(self) -> int:
         """Return the items of its reader."""
-        return len(self._source) if self._rounds else len(self)
+        return len(self._source) if self._unit else len(self)
 
     def length_alone(self) -> int:
         return len(self._source)
 
     def __len__(self) -> int:
-        if self._rounds:
-            return self._rounds.count(len(self._source))
+        if self._unit:  # as the run counts batches
+            return -(-len(self._source) // self._unit)
         if not self._rules:
             return len(cast(Sized, self._source))
         whole_rounds, rest = self._outline(self._rules)

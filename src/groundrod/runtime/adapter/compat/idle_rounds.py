@@ -20,8 +20,10 @@ from ...parallel import peers
 from .logged_values import whole_state
 from .stacks import collectives_begun
 
-_ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
+ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
 _DEEPEST = 4  # of the containers in which a hook may keep its batch
+# It makes one call of a batch hook, from the hook's owner, its name, the hook and the arguments.
+Caller = Callable[[object, str, Any, Any], Any]
 
 
 class _NeedsTheBatch(Refusal):
@@ -48,8 +50,18 @@ class IdleRounds:
         self._rounds = 0
         self._exchanging: dict[tuple[int, str], tuple[Any, ...]] = {}  # hooks, with their arguments
 
-    def enter(self, this_round: ExitStack, batch: Any, is_idle: bool, numbers: range) -> Any:
-        """Return the batch for Lightning's loop. All ranks call this together."""
+    def enter(
+        self,
+        this_round: ExitStack,
+        batch: Any,
+        is_idle: bool,
+        numbers: range,
+        around: Callable[..., Any] | None = None,
+    ) -> Any:
+        """Return the batch for Lightning's loop. All ranks call this together.
+
+        `around` gets each call of a batch hook first, after the Caller that would make it.
+        """
         ranks = self._trainer.world_size
         self._rounds += 1
         self._earlier = self._earlier if is_idle else batch
@@ -58,11 +70,12 @@ class IdleRounds:
             if self.must_compute and len(self._served) < ranks:
                 lent = peers.gather(batch)[numbers.start % ranks]
                 self._earlier = lent if self._earlier is None else self._earlier
+        watches = ranks > 1 and self._rounds.bit_count() == 1
+        caller = self._without_a_batch if is_idle else self._watch if watches else _as_given
+        if around or is_idle or watches:
+            self._dispatch_by(partial(around, caller) if around else caller, this_round)
         if not is_idle:
-            if self._rounds.bit_count() == 1:
-                self._dispatch_by(self._watch, this_round)
             return batch
-        self._dispatch_by(self._without_a_batch, this_round)
         module = self._trainer.lightning_module
         if self.must_compute:
             this_round.enter_context(patch.object(module, "training_step", self._unrecorded()))
@@ -110,7 +123,7 @@ class IdleRounds:
         lengths = [(it, len(it)) for it in before.values() if type(it) is list]
         nothing, result = NoBatch(), None
         try:
-            result = hook(*[nothing] * _ARGUMENTS_OF_THE_BATCH[name], args[-1])
+            result = hook(*[nothing] * ARGUMENTS_OF_THE_BATCH[name], args[-1])
             added = [it for key, it in vars(owner).items() if it is not before.get(key)]
             needs_it = _holds([*added, *(items[length:] for items, length in lengths)], nothing)
         except Exception as error:
@@ -134,7 +147,7 @@ def _dispatch(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if name not in _ARGUMENTS_OF_THE_BATCH:
+    if name not in ARGUMENTS_OF_THE_BATCH:
         return stock(trainer, name, *args, **kwargs)
     result = None
     with patch.object(trainer.lightning_module, "_current_fx_name", name):
@@ -154,6 +167,10 @@ def _holds(values: list[Any], wanted: object) -> bool:
 
 def _copy(state: Any) -> Any:
     return state.clone() if hasattr(state, "clone") else [*state] if type(state) is list else state
+
+
+def _as_given(owner: object, name: str, hook: Any, args: Any) -> Any:
+    return hook(*args)
 
 
 def _as_it_is(batch: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,8 @@
 """Have the ranks' training loops take turns at the batches of one process.
 
-Each pass through Lightning's epoch loop is one round. While batches run, and for
-`configure_optimizers`, the Trainer counts this rank's rounds, as Lightning's users expect. Whatever
-must fall on the same batch on any devices sees the counts of the run's definition instead.
+Each pass through Lightning's epoch loop is one round. While batches run, the Trainer counts this
+rank's rounds, as Lightning's users expect. Whatever must be the same on any devices sees the counts
+of the run's definition instead.
 """
 
 from collections import OrderedDict
@@ -27,8 +27,11 @@ from lightning.pytorch.utilities import CombinedLoader
 
 from ...parallel.random_streams import seeded_next
 from ...parallel.rounds import Rounds
+from .counted_hooks import CountedHooks
+from .first_devices import showing_ranks
 from .idle_rounds import IdleRounds
 from .loop_events import listeners, mix_into_loop
+from .patching import wrap
 
 
 class Dealer(Protocol):
@@ -48,6 +51,7 @@ class Turns:
         self.numbers = range(0)  # of the batches in the latest round
         self.own: int | None = None
         self.idle = IdleRounds(trainer)
+        self.counted_hooks: CountedHooks | None = None  # where a round is not one counted batch
         self.ranks_average = True  # their gradients, or else they add them up
         self._defined: tuple[int, Any] | None = None  # while the Trainer counts rounds
         vars(trainer)["turns"] = self
@@ -56,6 +60,7 @@ class Turns:
         mix_into_loop(loop, _Epoch)
         mix_into_loop(loop.val_loop, _Validation)
         mix_into_loop(loop.automatic_optimization, _Optimization)
+        wrap(trainer.strategy, "setup_optimizers", _with_the_runs_counts, turns_of)
 
     def remove(self) -> None:
         self.count_rounds(False)
@@ -116,7 +121,9 @@ class Turns:
         assert self.rounds
         rounds, progress = self.rounds, self.trainer.fit_loop.epoch_loop.batch_progress
         self.numbers, self.own = numbers, rounds.own(numbers, self.trainer.global_rank)
+        self.counted_hooks = None
         if not rounds.as_counted:  # the loop then adds one to each
+            self.counted_hooks = CountedHooks(self.trainer, numbers, rounds.unit, self.as_defined)
             progress.current.increment_by(rounds.count(numbers.stop) - 1 - progress.current.ready)
             added = rounds.counted(numbers.stop) - rounds.counted(numbers.start)
             progress.total.increment_by(added - 1)
@@ -131,6 +138,16 @@ def in_rounds(trainer: Trainer) -> Turns | None:
     """Return the turns if the ranks take any, or one process stands in for several."""
     turns: Turns | None = vars(trainer).get("turns")
     return turns if turns and turns.rounds else None
+
+
+def _with_the_runs_counts(stock: Any, find: Any, trainer: Trainer) -> None:
+    if not (turns := find(trainer)) or not turns.rounds or turns.rounds.as_counted:
+        return stock(trainer)  # type: ignore[no-any-return]
+    counted_rounds = turns.count_rounds(False)
+    with showing_ranks(trainer, turns.rounds.unit):
+        stock(trainer)
+    turns.count_rounds(counted_rounds)
+    return None
 
 
 class TurnFetcher(_PrefetchDataFetcher):
@@ -195,9 +212,9 @@ class TurnFetcher(_PrefetchDataFetcher):
             self.done = False
         turns.begin_round(numbers[: len(fetched)])
         batch = None if turns.own is None else fetched[turns.own - numbers.start][0]
-        if rounds.ranks > 1:
-            batch = turns.idle.enter(self.this_round, batch, turns.own is None, turns.numbers)
-        return batch, 0, 0
+        around = turns.counted_hooks.call if turns.counted_hooks else None
+        is_idle = turns.own is None
+        return turns.idle.enter(self.this_round, batch, is_idle, turns.numbers, around), 0, 0
 
 
 def _set_limits(turns: Turns, combined: CombinedLoader, readers: Iterable[Any]) -> None:
@@ -239,7 +256,10 @@ class _Fit(_FitLoop):
 
         changes = {"_select_data_fetcher": fetcher, "_parse_num_batches": _unlimited}
         counted_rounds = turns.count_rounds(False)
-        with patch.multiple(fit_module, sized_len=length, **changes):  # type: ignore[call-overload]
+        with (
+            patch.multiple(fit_module, sized_len=length, **changes),  # type: ignore[call-overload]
+            showing_ranks(self.trainer, None),  # a loader may split itself
+        ):
             super().setup_data()
         turns.count_rounds(counted_rounds)
         return None
@@ -307,6 +327,17 @@ class _Optimization(_AutomaticOptimization):
                 return None
             batch_idx = turns.rounds.count(turns.numbers.start)
         return super()._make_zero_grad_fn(batch_idx, optimizer)
+
+    def _make_backward_fn(self, optimizer: Any) -> Callable[[Any], None] | None:
+        stock, turns = super()._make_backward_fn(optimizer), in_rounds(self.trainer)
+        if not (stock and turns and (hooks := turns.counted_hooks)):
+            return stock
+
+        def backward(loss: Any) -> None:
+            stock(loss)
+            hooks.call_within_the_round()
+
+        return backward
 
     def _training_step(self, kwargs: "OrderedDict[str, Any]") -> ClosureResult:
         """Give the batch the number and the weight that it has on any devices."""
