@@ -30,7 +30,7 @@ MISTAKES = {
     "reported_mistakes.OpenDatabase": ("spawn", "connection"),
     "reported_mistakes.ClosureHook": ("spawn", "cap_activations"),
     "reported_mistakes.PreloadedOnDevice": ("spawn", "worker"),
-    "reported_mistakes.UnshardedStream": ("ranks", "WholeStream"),
+    "reported_mistakes.CountedRamp": ("ranks", "model.ramp"),
     "reported_mistakes.ComputeOnRankZero": ("ranks", "compute"),
     "reported_mistakes.FirstBatchInit": ("ranks", "shift"),
     "reported_mistakes.UngatheredCorrelation": ("ranks", "val/pearson"),

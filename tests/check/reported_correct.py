@@ -473,6 +473,18 @@ class MovesItsOwnBatch(Classifier):
         return F.cross_entropy(self(batch.x), batch.y)
 
 
+class WholeStream(IterableDataset):
+    def __iter__(self):
+        yield from zip(*table(True), strict=True)
+
+
+class UnshardedStream(Classifier):
+    """Its training stream does not split itself, so the run deals it out."""
+
+    def train_dataloader(self):
+        return DataLoader(WholeStream(), batch_size=BATCH)
+
+
 class Shards(IterableDataset):
     def __init__(self, train, rank, ranks):
         self.train, self.rank, self.ranks = train, rank, ranks
@@ -589,11 +601,13 @@ class SavedByHooks(Classifier):
 
     def __init__(self):
         super().__init__()
-        self.ramp = 0
+        self.ramp = 1
         self.rows_this_session = 0
 
-    def training_step(self, batch, batch_idx):
+    def on_before_optimizer_step(self, optimizer):
         self.ramp += 1
+
+    def training_step(self, batch, batch_idx):
         self.rows_this_session += len(batch[1])
         return F.cross_entropy(self(batch[0]), batch[1], label_smoothing=0.5 / self.ramp)
 

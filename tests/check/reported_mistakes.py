@@ -13,7 +13,6 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.data import (
     DataLoader,
     Dataset,
-    IterableDataset,
     TensorDataset,
     default_collate,
 )
@@ -231,16 +230,22 @@ class PreloadedOnDevice(Classifier):
 # On two ranks
 
 
-class WholeStream(IterableDataset):
-    def __iter__(self):
-        yield from zip(*table(True), strict=True)
+class CountedRamp(Classifier):
+    """Ramps its loss by a count of batches, which is saved, but which each rank keeps by itself."""
 
+    def __init__(self):
+        super().__init__()
+        self.ramp = 0
 
-class UnshardedStream(Classifier):
-    """Every rank reads the whole training stream, so each row is seen twice."""
+    def training_step(self, batch, batch_idx):
+        self.ramp += 1
+        return F.cross_entropy(self(batch[0]), batch[1], label_smoothing=0.5 / self.ramp)
 
-    def train_dataloader(self):
-        return DataLoader(WholeStream(), batch_size=BATCH)
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["ramp"] = self.ramp
+
+    def on_load_checkpoint(self, checkpoint):
+        self.ramp = checkpoint["ramp"]
 
 
 class ComputeOnRankZero(Classifier):

@@ -1,5 +1,6 @@
 """Plain modules whose run must not depend on the number of devices."""
 
+import copy
 import os
 import random
 import signal
@@ -11,7 +12,7 @@ from lightning.pytorch import Callback, LightningModule, callbacks
 from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.utils import data
-from torchmetrics import SumMetric
+from torchmetrics import MeanMetric, SumMetric
 
 
 def rows(count, seed=0):
@@ -222,6 +223,25 @@ class WithCallbacks(Typical):
         return [ReadsOutputs(), saver, timer, rates, callbacks.EMAWeightAveraging(decay=0.9)]
 
 
+class LogsLate(Typical):
+    """It logs from its outputs, and a metric for each step. A copy follows BatchNorm too."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.mean, self.slow = MeanMetric(), copy.deepcopy(self.body).requires_grad_(False)
+
+    def training_step(self, batch, batch_idx):
+        self.mean(batch[1])
+        self.log("train/mean", self.mean, on_step=True, on_epoch=True)
+        return super().training_step(batch, batch_idx)
+
+    def on_before_zero_grad(self, optimizer):
+        self.slow[1].running_mean.lerp_(self.body[1].running_mean, 0.5)
+
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        self.log("train/output", outputs["loss"])
+
+
 class Sparse(Typical):
     """Both tables get the very same gradient."""
 
@@ -336,6 +356,22 @@ class Gathers(Unscheduled):
     def training_step(self, batch, batch_idx):
         self.log("all", self.all_gather(batch[1].mean()).mean())
         return super().training_step(batch, batch_idx)
+
+
+class SpectralNorm(Unscheduled):
+    def __init__(self, **options):
+        super().__init__(**options)
+        nn.utils.parametrizations.spectral_norm(self.body[0], n_power_iterations=1)
+
+
+class ClipsEachBatch(Unscheduled):
+    def on_after_backward(self):
+        nn.utils.clip_grad_norm_(self.parameters(), 0.01)
+
+
+class AveragesAndReads(KeepsTime):
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        self.average.add_(len(batch[0]))
 
 
 class SplitStream(Stream):

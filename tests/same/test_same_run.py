@@ -100,6 +100,7 @@ CASES = {
     "WarmsUpByHand": [],
     "WithCallbacks": [],
     "KeepsTime": [],
+    "LogsLate": [],
     "SizedByBatches": [],
     "Sparse": ["trainer.gradient_clip_val=null"],
 }
@@ -107,12 +108,21 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.thorough_except(
-    "OddBatches", "Streamed", "SeveralLoaders", "WithCallbacks", "Sparse", "KeepsTime", "SizedBy*"
+    "OddBatches",
+    "Streamed",
+    "SeveralLoaders",
+    "WithCallbacks",
+    "Sparse",
+    "LogsLate",
+    "KeepsTime",
+    "SizedBy*",
 )
 def test_two_ranks_share_a_step_of_three_batches(case):
     module, settings = case.split()[0], ["run.batches_per_step=3", *CASES[case]]
     train("one", module, 1, *settings)
-    assert "warning" not in train("two", module, 2, *settings)
+    output = train("two", module, 2, *settings)
+    assert "warning" not in output
+    assert "depends on" not in output
     assert_same("two")
 
 
@@ -174,9 +184,12 @@ def test_a_coin_is_the_same_on_all_ranks_and_noise_is_not():
         ("CoinPicksOptimizer", "manual optimization"),
         ("Gathers", "its training_step exchanges"),
         ("SplitsItself", "each rank's loader"),
+        ("SpectralNorm", "with each batch it changes body.0.parametrizations.weight.0._u in tr"),
+        ("ClipsEachBatch", "with each batch it changes the gradient of body.0.weight in on_after"),
+        ("AveragesAndReads", "with each batch it changes average in on_train_batch_end"),
     ],
 )
-@pytest.mark.thorough_except("CoinPicks*")
+@pytest.mark.thorough_except("CoinPicks*", "Spectral*")
 def test_a_run_that_depends_on_its_devices_says_so_and_keeps_them(module, reason):
     settings = ["trainer.gradient_clip_val=null", "trainer.max_epochs=1"]
     assert f"because {reason}" in train("run", module, 2, *settings)

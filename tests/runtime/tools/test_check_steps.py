@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from same_modules import ClipsEachBatch as ClipsEachBatch
 from same_modules import Noisy, Typical, Unscheduled
 from torch.utils.data import DataLoader
 
@@ -36,11 +37,6 @@ class CountsUses(Unscheduled):
     def training_step(self, batch, batch_idx):
         self.uses += (batch[0] > 0).sum(0)
         return self.loss(batch)
-
-
-class ClipsEachBatch(Unscheduled):
-    def on_after_backward(self):
-        self.head.weight.grad.clamp_(-0.01, 0.01)
 
 
 class DecaysEachBatch(Unscheduled):
@@ -86,9 +82,9 @@ def on_two_ranks(name, *words):
 @pytest.mark.parametrize(
     ("name", "severity", "line", "words"),
     [
-        ("CarriesState", "error", "x = batch[0] * (1 + self", "it, model.hidden has"),
+        ("CarriesState", "error", "x = batch[0] * (1 + self", "differ in model.hidden."),
         ("CountsUses", "error", "self.uses +=", "step 0, the buffer model.uses"),
-        ("ClipsEachBatch", "error", "self.head.weight.grad", "gradient of model.head.weight"),
+        ("ClipsEachBatch", "error", "nn.utils.clip_grad", "gradient of model.body.0.weight"),
         ("DecaysEachBatch", "warning", "self.spare.data.mul_", "the weight model.spare"),
         ("ScalesItsRate", "warning", "def configure_optimizers", "lr of group 0 is 0.02, but 0.01"),
         ("DataByRank", "error", "def train_dataloader", "batch 1 of epoch 0 is not"),

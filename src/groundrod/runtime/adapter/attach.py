@@ -10,6 +10,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from ..common.planning.plan import SHARDED
 from ..common.protocol.messages import Opened
 from ..common.storage.run_folder import RunFolder
+from .carried_state import CarriedState
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
@@ -72,7 +73,7 @@ def attach(
     if plan.start_method:
         ours.append(MetricPooling(plan.strategy != "hogwild", alarm, loaders))
     if plan.ranks > 1 and plan.strategy != "hogwild":
-        ours.append(OneModel(steps))
+        ours += [OneModel(steps), CarriedState(steps)]
     if plan.ranks > 1 and run.exact_sums:
         ours.append(ExactSums())
     if plan.memory_format:

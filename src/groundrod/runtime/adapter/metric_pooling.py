@@ -81,12 +81,15 @@ class MetricPooling(Callback, loop_events.LoopListener):
         self._steps += 1
         # A rank can't know whether another logs with sync_dist, so all ask at steps 1, 2, 4, ...
         asks = self._steps.bit_count() == 1
-        turns = in_rounds(trainer)
-        wanted = self._decides_by_steps or (turns and loop_state.logs_this_step(trainer))
+        wanted = self._decides_by_steps
         if self._in_lockstep and (self._each_step or wanted or asks):
             own = [it for it in self._training.own_values(on_step=True) if it.sync_dist or wanted]
             pooled = self._pool(self._training, own, on_step=True)
             self._each_step |= any(entries[0].sync_dist for entries in pooled)
+
+    def after_batch_hooks(self) -> None:
+        if in_rounds(self._trainer) and loop_state.logs_this_step(self._trainer):
+            self._pool(self._training, self._training.own_values(on_step=True), on_step=True)
         self._training.tick()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from lightning.pytorch import Callback
 
+from .carried_state import CarriedState
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.final import FinalCheckpoint
 from .checkpointing.periodic import PeriodicCheckpoint
@@ -40,6 +41,7 @@ BEFORE_THE_USERS = (
     LoaderSetup,
     OneModel,  # the user's callbacks read the merged statistics
     ExactSums,  # and the summed gradients
+    CarriedState,
     MetricPooling,  # the user's callbacks read the pooled values
     Phases,
     Milestones,  # a resumed run's folder is open before the user's on_train_start logs

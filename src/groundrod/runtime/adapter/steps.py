@@ -12,7 +12,7 @@ from torch.optim import LBFGS
 from ..common.errors import Refusal
 from ..common.protocol.channel import tell
 from ..common.protocol.messages import Bound
-from ..parallel.rounds import HOGWILD, Rounds, Step
+from ..parallel.rounds import CARRIES, HOGWILD, Rounds, Step
 from .compat import loop_state
 from .compat.strategies import syncs_batchnorm
 from .compat.turn_loop import Dealer, Turns
@@ -52,7 +52,7 @@ class Steps(Callback):
         if not pl_module.automatic_optimization:
             self.end_turns(_MANUAL)
         elif self._saved and (bound := self._saved[0].bound) and bound != HOGWILD:
-            self._turns.idle.must_compute = True
+            self._turns.idle.must_compute |= not bound.startswith(CARRIES)
             self._require_same_ranks(bound)
         if not any(
             isinstance(it, GradientAccumulationScheduler) for it in vars(trainer)["callbacks"]
@@ -105,10 +105,18 @@ class Steps(Callback):
 
     def compute_on_every_rank(self, reason: str) -> None:
         """Go on by turns, for a step that needs all ranks."""
+        if not self._step.bound or self._step.bound.startswith(CARRIES):
+            self._turns.idle.must_compute = True
+            self._bind(reason)
+
+    def carries(self, what: str) -> None:
         if not self._step.bound:
-            self._require_same_ranks(reason)
-            self._step, self._turns.idle.must_compute = replace(self._step, bound=reason), True
-            self._say_bound(reason)
+            self._bind(f"{CARRIES} {what}")
+
+    def _bind(self, reason: str) -> None:
+        self._require_same_ranks(reason)
+        self._step = replace(self._step, bound=reason)
+        self._say_bound(reason)
 
     def _require_same_ranks(self, reason: str) -> None:
         assert self._trainer

@@ -52,6 +52,7 @@ class OrderedStatistics:
         state = states[ranks_of_rounds[0][0]][0]
         values, counts = state[:total], state[total:]
         for number, ranks in enumerate(ranks_of_rounds):
+            at_first = values
             for rank in ranks:
                 before, after = states[rank][number], states[rank][number + 1]
                 calls = after[total:] - before[total:]
@@ -59,8 +60,9 @@ class OrderedStatistics:
                 moved = after[:total] + decay**own_calls * (values - before[:total])
                 summed = after[:total] * (then + own_calls) - before[:total] * then
                 mean = (values * so_far + summed) / (so_far + own_calls)
-                # A change without a call is the user's own, such as a copy from another layer.
-                edited = torch.where(after[:total] == before[:total], values, after[:total])
+                # A change without a call is the user's own, as in a copy. The first batch's counts.
+                stays = (after[:total] == before[:total]) | (values != at_first)
+                edited = torch.where(stays, values, after[:total])
                 values = torch.where(own_calls > 0, torch.where(is_mean, mean, moved), edited)
                 counts = torch.where(calls < 0, after[total:], counts + calls)
         self._write(values, counts)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import inf
 
 HOGWILD = "each of hogwild's workers takes steps of its own"
+CARRIES = "with each batch it changes"
 
 
 @dataclass(frozen=True)

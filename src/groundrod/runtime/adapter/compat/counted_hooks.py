@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 from unittest.mock import patch
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 
 from ...common.user_code import is_foreign_hook
 from .idle_rounds import ARGUMENTS_OF_THE_BATCH, Caller, NoBatch
@@ -37,8 +37,8 @@ class CountedHooks:
         self._hooks = {
             (id(owner), name): partial(getattr(owner, name), *first)
             for owner, first in owners
-            for name, count in ARGUMENTS_OF_THE_BATCH.items()
-            if _ignores(getattr(owner, name), 1 + len(first), count)
+            for name in ARGUMENTS_OF_THE_BATCH
+            if keeps_time(owner, name)
         }
 
     def __bool__(self) -> bool:
@@ -69,9 +69,11 @@ class CountedHooks:
             return hook(*[NoBatch()] * ARGUMENTS_OF_THE_BATCH[name], number // self._unit)
 
 
-def _ignores(hook: Any, first: int, count: int) -> bool:
-    code = is_foreign_hook(hook) and getattr(inspect.unwrap(hook), "__code__", None)
-    return bool(code) and _never_reads(code, first, count)
+def keeps_time(owner: object, name: str) -> bool:
+    hook, first = getattr(owner, name), 3 if isinstance(owner, Callback) else 1
+    wanted = name in ARGUMENTS_OF_THE_BATCH and is_foreign_hook(hook)
+    code = getattr(inspect.unwrap(hook), "__code__", None) if wanted else None
+    return code is not None and _never_reads(code, first, ARGUMENTS_OF_THE_BATCH[name])
 
 
 @cache

@@ -45,6 +45,9 @@ class IdleRounds:
         self._trainer = trainer
         # Where a step holds collectives, an idle rank computes an earlier batch, with no weight.
         self.must_compute = False
+        # In the rounds that are watched, it makes each call of the code that runs for a batch.
+        self.onlooker: Callable[[object, str, Callable[[], Any]], Any] | None = None
+        self.is_watched = False
         self._earlier: Any = None
         self._served: set[int] = set()  # the ranks that have had a batch
         self._rounds = 0
@@ -70,7 +73,7 @@ class IdleRounds:
             if self.must_compute and len(self._served) < ranks:
                 lent = peers.gather(batch)[numbers.start % ranks]
                 self._earlier = lent if self._earlier is None else self._earlier
-        watches = ranks > 1 and self._rounds.bit_count() == 1
+        watches = self.is_watched = ranks > 1 and self._rounds.bit_count() == 1
         caller = self._without_a_batch if is_idle else self._watch if watches else _as_given
         if around or is_idle or watches:
             self._dispatch_by(partial(around, caller) if around else caller, this_round)
@@ -110,13 +113,18 @@ class IdleRounds:
             ours = partial(_dispatch, vars(call)[dispatcher], caller, owners, first)
             this_round.enter_context(patch.object(call, dispatcher, ours))
 
+    def observed(self, owner: object, name: str, call: Callable[[], Any]) -> Any:
+        return self.onlooker(owner, name, call) if self.onlooker and self.is_watched else call()
+
     def _watch(self, owner: object, name: str, hook: Callable[..., Any], args: Any) -> Any:
-        before, result = collectives_begun(), hook(*args)
+        before, result = collectives_begun(), self.observed(owner, name, partial(hook, *args))
         if collectives_begun() != before:
             self._exchanging[id(owner), name] = args[:-1]
         return result
 
     def _without_a_batch(self, owner: object, name: str, hook: Any, args: Any) -> Any:
+        if name not in ARGUMENTS_OF_THE_BATCH:
+            return hook(*args)
         if earlier := self._exchanging.get((id(owner), name)):  # the others will wait for it
             return hook(*earlier, args[-1])
         before = dict(vars(owner))
@@ -147,7 +155,7 @@ def _dispatch(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if name not in ARGUMENTS_OF_THE_BATCH:
+    if name not in (*ARGUMENTS_OF_THE_BATCH, "on_after_backward"):
         return stock(trainer, name, *args, **kwargs)
     result = None
     with patch.object(trainer.lightning_module, "_current_fx_name", name):

@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.trainer.connectors.logger_connector import _LoggerConnector
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultCollection
 from torch import Tensor
 from torchmetrics import Metric
 
+from .loop_events import listeners, mix_into_loop
 from .patching import mix_into
 
 
@@ -89,12 +91,14 @@ class PooledResults(_ResultCollection):
         found = []
         for key, result in self.items():
             meta = result.meta
-            wanted = meta.on_step and result.is_tensor if on_step else meta.on_epoch
+            of_the_step = result._forward_cache
+            has_number = isinstance(of_the_step, Tensor) and of_the_step.numel() == 1
+            wanted = meta.on_step and has_number if on_step else meta.on_epoch
             if result.has_reset or meta.sync.should or not wanted:
                 continue
             value, rows = 0.0, 1.0
-            if result.is_tensor:
-                value = float((result._forward_cache if on_step else result.value).detach())
+            if is_number := result.is_tensor or on_step:
+                value = float((of_the_step if on_step else result.value).detach())
                 if meta.is_mean_reduction and not on_step:
                     rows = float(result.cumulated_batch_size)
                     value = value / rows if rows else 0.0
@@ -110,7 +114,7 @@ class PooledResults(_ResultCollection):
                     reduce=meta.reduce_fx.__name__,
                     sync_dist=(hook, meta.name) in self._sync_dist,
                     rank_zero_only=meta.sync.rank_zero_only,
-                    metric=None if result.is_tensor else meta.metric_attribute,
+                    metric=None if is_number else meta.metric_attribute,
                     value=value,
                     rows=rows,
                     age=self._ticks - self._logged_at[key][0],
@@ -149,7 +153,15 @@ def _enter(logged: Logged, value: Tensor, for_callbacks: Any, for_logger: Any, b
         bar[forked_name] = value.item()
 
 
+class _Connector(_LoggerConnector):
+    def on_batch_end(self) -> None:
+        for listener in listeners(self.trainer) if self.trainer.training else ():
+            listener.after_batch_hooks()
+        super().on_batch_end()
+
+
 def pool_results(trainer: Trainer) -> tuple[PooledResults, PooledResults]:
     """Replace the collections of training and of validation, and return them."""
     loop = trainer.fit_loop.epoch_loop
+    mix_into_loop(trainer._logger_connector, _Connector)
     return PooledResults.install(loop._results), PooledResults.install(loop.val_loop._results)

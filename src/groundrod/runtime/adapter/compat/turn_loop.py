@@ -345,20 +345,21 @@ class _Optimization(_AutomaticOptimization):
         if not (turns and turns.rounds):
             return super()._training_step(kwargs)
         rounds, number = turns.rounds, turns.numbers.start if turns.own is None else turns.own
+        step = partial(super()._training_step, kwargs)
         if rounds.as_counted:
-            result = super()._training_step(kwargs)
+            result: ClosureResult = turns.idle.observed(None, "training_step", step)
         else:
             if "batch_idx" in kwargs:
                 kwargs["batch_idx"] = number // rounds.unit
             with turns.as_defined(number + 1):
-                result = super()._training_step(kwargs)
+                result = turns.idle.observed(None, "training_step", step)
         for listener in listeners(self.trainer) if turns.some_are_idle else ():
             listener.after_forward_with_idle_ranks()
         divisor = rounds.ranks if turns.ranks_average else 1
         weight = 0 if turns.own is None else divisor / rounds.unit
-        if weight == 1 or result.closure_loss is None:
-            return result
-        return ClosureResult(result.closure_loss * weight, extra=result.extra)
+        if weight != 1 and result.closure_loss is not None:
+            result.closure_loss = result.closure_loss * weight  # the hooks get `loss`, which stays
+        return result
 
 
 class _Validation(_EvaluationLoop):

@@ -1,5 +1,6 @@
 """Look closely at one batch or step, for the user's line behind a difference."""
 
+import dis
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -23,7 +24,7 @@ from .take import Observer, observe
 class Computed:
     where: str
     result: Sketch
-    names: frozenset[str]  # that the user's functions on the stack mention
+    names: tuple[set[str], set[str]]  # in the user's lines on the stack, and in their functions
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,8 @@ class _Operations(TorchFunctionMode):
         sources = {self._makers[id(it)][0] for it in given if id(it) in self._makers}
         for tensor in _tensors(result):
             self._makers[id(tensor)] = len(self._made), tensor
-            codes = [frame.f_code for frame, _ in own_stack(sys._getframe())]
-            names = {name for it in codes if is_users_file(it.co_filename) for name in it.co_names}
             where = current_place()
-            seen = Computed(where, Sketch.of(tensor), frozenset(names)) if where else None
+            seen = Computed(where, Sketch.of(tensor), _names_on_the_stack()) if where else None
             self._made.append((seen, sources))
         return result
 
@@ -98,6 +97,17 @@ class _Operations(TorchFunctionMode):
                 needed |= sources
                 found += [seen] if seen else []
         return found[::-1]
+
+
+def _names_on_the_stack() -> tuple[set[str], set[str]]:
+    steps = [
+        (step.argval, bool(step.positions and step.positions.lineno == line))
+        for frame, line in own_stack(sys._getframe())
+        if is_users_file(frame.f_code.co_filename)
+        for step in dis.get_instructions(frame.f_code)
+        if step.opcode in dis.hasname
+    ]
+    return {name for name, is_there in steps if is_there}, {name for name, _ in steps}
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

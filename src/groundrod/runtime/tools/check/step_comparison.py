@@ -144,10 +144,13 @@ def _about_the_loss(
         if not (expected and found) or expected.result.differs(found.result):
             where, names = (expected or found).where, (expected or found).names
             assert on_rank
-            if suspects := _named(names, one[0].attributes, on_rank.attributes):
-                cause = f" Before it, {' and '.join(suspects)} has another value. A rank sees only "
+            near, far = (_named(each, one[0].attributes, on_rank.attributes) for each in names)
+            if suspects := near or far:
+                cause = (
+                    f" Before it, the runs differ in {' and '.join(suspects)}. A rank sees only "
+                )
                 cause += "every other batch, so it can't carry a value from one to the next."
-                apart = _named(names, two[0].afterwards, two[-1].afterwards)
+                apart = _named(names[1], two[0].afterwards, two[-1].afterwards)
                 ranks_agree = set(apart).isdisjoint(suspects)
             break
     problem = (
@@ -157,7 +160,7 @@ def _about_the_loss(
     return Finding(_severity(ranks_agree), problem, where, _BY_STEP, "")
 
 
-def _named(names: frozenset[str], first: State, second: State) -> list[str]:
+def _named(names: set[str], first: State, second: State) -> list[str]:
     paths = (it for it in differences(first, second) if it.split(".")[2] in names)
     return sorted({*map(users_name, paths)})
 

@@ -12,6 +12,7 @@ from ...adapter.compat.trainer import callbacks_of
 from ...adapter.steps import Steps
 from ...common.user_code import defined_at
 from ...parallel.checksum import checksum
+from ...parallel.rounds import CARRIES
 from .take import Observer, observe
 
 _SAMPLES = 64
@@ -119,4 +120,5 @@ class StepNotes(Observer):
         hooks.append(task.model.configure_optimizers)
         names = "train_dataloader", "training_step", "configure_optimizers"
         places = {k: at for k, it in zip(names, hooks, strict=True) if (at := defined_at(it))}
-        observe(Outline(next(it for it in callbacks if isinstance(it, Steps)).step.bound, places))
+        bound = next(it for it in callbacks if isinstance(it, Steps)).step.bound
+        observe(Outline(None if str(bound).startswith(CARRIES) else bound, places))  # for its line
