@@ -19,4 +19,4 @@ def keep_sent_storages() -> None:
 def _reduce(storage: torch.UntypedStorage) -> Any:
     if (starting := context.get_spawning_popen()) is not None:
         vars(starting).setdefault("storages", []).append(storage)
-    return reduce_storage(storage)  # type: ignore[no-untyped-call]
+    return reduce_storage(storage)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from ...adapter.loaders.attribute_state import State
-from .culprits import Inside, LossTrace, WriteTrace, Written
+from .culprits import Computed, Inside, LossTrace, WriteTrace, Written
 from .findings import Finding, Severity, Verdict
 from .snapshots import differences, users_name
 from .stage import Stage
@@ -138,26 +138,28 @@ def _about_the_loss(
     it: _Difference, outline: Outline, one: list[Inside], two: list[Inside]
 ) -> Finding:
     assert it.batch
-    where, cause, ranks_agree = outline.places.get("training_step", "model"), "", False
+    where, suspects, apart = outline.places.get("training_step", "model"), [], []
     on_rank = next((each for each in two if each.is_the_batch), None)
-    for expected, found in zip_longest(*(x.operations for x in (*one, on_rank) if x and on_rank)):
-        if not (expected and found) or expected.result.differs(found.result):
-            where, names = (expected or found).where, (expected or found).names
-            assert on_rank
-            near, far = (_named(each, one[0].attributes, on_rank.attributes) for each in names)
-            if suspects := near or far:
-                cause = (
-                    f" Before it, the runs differ in {' and '.join(suspects)}. A rank sees only "
-                )
-                cause += "every other batch, so it can't carry a value from one to the next."
-                apart = _named(names[1], two[0].afterwards, two[-1].afterwards)
-                ranks_agree = set(apart).isdisjoint(suspects)
-            break
+    if one and on_rank and (first := _first_to_differ(one[0].operations, on_rank.operations)):
+        near, far = (_named(names, one[0].attributes, on_rank.attributes) for names in first.names)
+        where, suspects = first.where, near or far
+        apart = _named(first.names[1], two[0].afterwards, two[-1].afterwards)
     problem = (
         f"In step {it.step}, the loss of batch {it.batch.number} is {_shown(it.found)}, but "
-        f"{_shown(it.expected)} on one process, with the same rows and weights.{cause}"
+        f"{_shown(it.expected)} on one process, with the same rows and weights."
     )
+    if suspects:
+        problem += (
+            f" Before it, the runs differ in {' and '.join(suspects)}. A rank sees only every "
+            "other batch, so it can't carry a value from one to the next."
+        )
+    ranks_agree = bool(suspects) and set(apart).isdisjoint(suspects)
     return Finding(_severity(ranks_agree), problem, where, _BY_STEP, "")
+
+
+def _first_to_differ(one: list[Computed], two: list[Computed]) -> Computed | None:
+    pairs = zip_longest(one, two)
+    return next((a or b for a, b in pairs if not (a and b) or a.result.differs(b.result)), None)
 
 
 def _named(names: set[str], first: State, second: State) -> list[str]:
