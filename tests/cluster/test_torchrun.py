@@ -58,6 +58,7 @@ def test_elastic_job_goes_on_with_fewer_ranks_and_with_more(unbroken):
     def has_saved_on(ranks):
         return has_saved() and len(checkpoint(only_run())["run_position"]["ranks"]) == ranks
 
+    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"  # or torchrun's new node waits for ever
     quickly = "--rdzv-conf=last_call_timeout=3,keep_alive_interval=1"
     launcher = [*TORCHRUN, *agents("c10d on two nodes")[0], "--nnodes=1:2", quickly]
     words = ["train", *SETTINGS, "model.pause=0.5", "run.batches_per_step=2"]
