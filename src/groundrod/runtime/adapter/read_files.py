@@ -19,6 +19,8 @@ from ..common.user_code import is_users_file
 _SYSTEM = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr", sys.prefix, sys.base_prefix)
 _MOST_FILES = 200
 
+_EVENTS = {"exec", "os.rename", "open", "os.listdir", "os.scandir"}
+
 
 class ReadFiles:
     def __init__(self) -> None:
@@ -39,6 +41,8 @@ class ReadFiles:
         self._read = self._read or {}
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _EVENTS:  # such as each call of `id`
+            return
         if event == "exec" and self._read is not None:
             callers = islice(walk_stack(sys._getframe()), 4)
             if all(it.f_code.co_name != "_load_unlocked" for it, _ in callers):  # it is no import

@@ -5,12 +5,18 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ..common.user_code import is_foreign_hook
 from ..parallel import generators
 from ..parallel.coins import SharedCoins
 from ..parallel.random_streams import seed_of, seed_on, seed_stream, seed_torch
 from .compat import loop_events, loop_state
+from .compat.modules import has_step_hooks
 
 _LOADERS, _START, _BATCH, _STEP, _VALIDATION, _VALIDATED, _EPOCH_END, _END, _SCORED = range(-1, 8)
+_BETWEEN_BATCHES = (
+    *("on_after_backward", "on_before_optimizer_step", "configure_gradient_clipping"),
+    *("optimizer_step", "on_train_batch_end", "on_save_checkpoint"),
+)
 
 
 class Seeds(Callback, loop_events.LoopListener):
@@ -46,15 +52,19 @@ class Seeds(Callback, loop_events.LoopListener):
         layers = self._trainer.lightning_module.modules()
         held = (it for layer in layers for it in vars(layer).values())
         self._kept = [*{id(it): it for it in held if generators.is_generator(it)}.values()]
+        self._steps_may_draw = _may_draw_in_a_step(self._trainer)
 
     def _lend_kept(self, *identity: int) -> None:
-        self._for_the_batch.close()
         if self._kept:
+            self._for_the_batch.close()
             identity = (*identity, *generators.signature(self._kept))
             self._for_the_batch.enter_context(generators.reseeded(self._kept, *identity))
 
     def after_fetch(self, number: int | None) -> None:
-        trainer, self._is_the_steps = self._trainer, not self._in_lockstep
+        trainer, self._is_the_steps = (
+            self._trainer,
+            not (self._in_lockstep and self._steps_may_draw),
+        )
         device, ranks = trainer.strategy.root_device, trainer.world_size
         batch = self._seed, _BATCH, trainer.current_epoch, -1 if number is None else number
         self._is_manual = not trainer.lightning_module.automatic_optimization
@@ -63,6 +73,7 @@ class Seeds(Callback, loop_events.LoopListener):
             self._lend_kept(*batch)
             return
         # Here a coin may decide which optimizer steps. Only torch's larger draws are the batch's.
+        self._for_the_batch.close()
         self._step = self._seed, _STEP, trainer.current_epoch, batch[-1] // ranks
         seed_on(device, *self._step)
         seed_torch(device, seed_of(*batch))
@@ -70,7 +81,7 @@ class Seeds(Callback, loop_events.LoopListener):
         self._for_the_batch.enter_context(SharedCoins(*self._step))
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._is_manual and loop_state.step_is_due(trainer):
+        if not (self._is_manual or self._is_the_steps) and loop_state.step_is_due(trainer):
             self._seed_the_step()
 
     def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
@@ -78,7 +89,8 @@ class Seeds(Callback, loop_events.LoopListener):
             self._seed_the_step()
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self._for_the_batch.close()
+        if self._kept or self._is_manual:
+            self._for_the_batch.close()
         if self._is_manual:
             self._seed_the_step()
 
@@ -123,3 +135,21 @@ class Seeds(Callback, loop_events.LoopListener):
         trainer = self._trainer
         now = trainer.current_epoch, trainer.global_step
         seed_on(trainer.strategy.root_device, self._seed, moment, *now, *which)
+
+
+def _may_draw_in_a_step(trainer: Trainer) -> bool:
+    """Tell whether any code but torch's own optimizers runs between two batches.
+
+    Otherwise the step needs no seed, which a small model's rate would show.
+    """
+    owners = trainer.lightning_module, trainer.strategy, trainer.precision_plugin
+    hooks = (
+        getattr(it, name, Callback)
+        for it in (*owners, *vars(trainer)["callbacks"])
+        for name in _BETWEEN_BATCHES
+    )
+    schedulers = [it.scheduler for it in trainer.lr_scheduler_configs]
+    is_stock = all(type(it).__module__.startswith("torch.optim.") for it in trainer.optimizers)
+    is_stock = is_stock and not (schedulers or any(map(has_step_hooks, trainer.optimizers)))
+    is_stock = is_stock and trainer.lightning_module.automatic_optimization
+    return not is_stock or any(map(is_foreign_hook, hooks))

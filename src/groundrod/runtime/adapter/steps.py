@@ -47,7 +47,7 @@ class Steps(Callback):
             return
         trainer.accumulate_grad_batches = step.batches // step.unit
         if trainer.world_size > 1 or step.unit > 1:
-            self._turns.rounds = Rounds(trainer.world_size, step.batches, step.unit)
+            self._turns.take(Rounds(trainer.world_size, step.batches, step.unit))
         self._turns.idle.must_compute = isinstance(trainer.strategy, FSDPStrategy)
         if not pl_module.automatic_optimization:
             self.end_turns(_MANUAL)

@@ -63,3 +63,10 @@ def test_a_replaced_hook_counts_as_overridden_and_pickles():
 
 def repr_of(module):
     return repr(module)
+
+
+def test_optimizers_hooks_are_noticed():
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+    assert not modules.has_step_hooks(optimizer)
+    optimizer.register_step_post_hook(lambda *_: None)
+    assert modules.has_step_hooks(optimizer)

@@ -43,7 +43,7 @@ def test_the_trainers_settings_count_in_units_and_each_batch_has_its_weight():
     quiet = {"logger": False, "enable_checkpointing": False, "num_sanity_val_steps": 0}
     trainer = Trainer(max_epochs=1, limit_train_batches=3, val_check_interval=2, **quiet)
     turns, module = Turns(trainer, Dealer()), Counts()
-    turns.rounds = Rounds(ranks=1, per_step=2, unit=2)
+    turns.take(Rounds(ranks=1, per_step=2, unit=2))
     turns.count_rounds(True)
     trainer.fit(module, torch.utils.data.DataLoader(range(1, 10)), [0])
     steps = [(step, step, 3) for step in range(3) for _ in range(2)]

@@ -54,6 +54,7 @@ class LoopListener:
 
 def listen(trainer: Trainer, listener: LoopListener) -> None:
     vars(trainer).setdefault("listeners", {})[type(listener)] = listener
+    vars(trainer).pop("listening", None)
     vars(trainer).setdefault("announcing_loops", _loops(trainer))
     keep_announcing(trainer)
 
@@ -86,9 +87,12 @@ def mix_into_loop(loop: object, ours: type) -> None:
 
 def listeners(trainer: Trainer) -> list[LoopListener]:
     """Return who listens now. Lightning's finders take the other callbacks out for a while."""
-    callbacks = vars(trainer)["callbacks"]
-    everyone = vars(trainer).get("listeners", {}).values()
-    return [each for each in everyone if each in callbacks or not isinstance(each, Callback)]
+    known, callbacks = vars(trainer).get("listening"), vars(trainer)["callbacks"]
+    if known is None or known[0] != callbacks:
+        everyone = vars(trainer).get("listeners", {}).values()
+        found = [each for each in everyone if each in callbacks or not isinstance(each, Callback)]
+        known = vars(trainer)["listening"] = [*callbacks], found
+    return known[1]  # type: ignore[no-any-return]
 
 
 def end_even_if_done(trainer: Trainer) -> None:

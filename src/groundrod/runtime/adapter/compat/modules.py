@@ -83,3 +83,8 @@ def write_count(tensor: torch.Tensor) -> int:
 def replace_hook(owner: object, name: str, hook: "partial[Any]") -> None:
     """Give one module another hook. Lightning takes a partial for an override, and it pickles."""
     replace(owner, name, hook)
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    tables = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+    return "step" in vars(optimizer) or any(getattr(optimizer, it, True) for it in tables)

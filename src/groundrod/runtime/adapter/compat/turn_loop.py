@@ -7,7 +7,7 @@ of the run's definition instead.
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -57,10 +57,14 @@ class Turns:
         vars(trainer)["turns"] = self
         loop = trainer.fit_loop.epoch_loop
         mix_into_loop(trainer.fit_loop, _Fit)
-        mix_into_loop(loop, _Epoch)
         mix_into_loop(loop.val_loop, _Validation)
-        mix_into_loop(loop.automatic_optimization, _Optimization)
         wrap(trainer.strategy, "setup_optimizers", _with_the_runs_counts, turns_of)
+
+    def take(self, rounds: Rounds) -> None:
+        """One process by itself is spared these classes, which a small model's rate would show."""
+        self.rounds, loop = rounds, self.trainer.fit_loop.epoch_loop
+        mix_into_loop(loop, _InRounds)
+        mix_into_loop(loop.automatic_optimization, _Optimization)
 
     def remove(self) -> None:
         self.count_rounds(False)
@@ -136,7 +140,7 @@ def turns_of(trainer: Trainer) -> Turns | None:
 
 def in_rounds(trainer: Trainer) -> Turns | None:
     """Return the turns if the ranks take any, or one process stands in for several."""
-    turns: Turns | None = vars(trainer).get("turns")
+    turns: Turns | None = trainer.__dict__.get("turns")
     return turns if turns and turns.rounds else None
 
 
@@ -265,7 +269,7 @@ class _Fit(_FitLoop):
         return None
 
 
-class _Epoch(_TrainingEpochLoop):
+class _InRounds(_TrainingEpochLoop):
     def run(self, data_fetcher: Any) -> None:
         if (turns := in_rounds(self.trainer)) is None:
             return super().run(data_fetcher)
@@ -299,8 +303,9 @@ class _Epoch(_TrainingEpochLoop):
         return super()._num_ready_batches_reached()
 
     def update_lr_schedulers(self, interval: str, update_plateau_schedulers: bool) -> None:
-        with _at_the_rounds_end(self.trainer):  # a scheduler's `frequency` counts batches
-            super().update_lr_schedulers(interval, update_plateau_schedulers)
+        if self.trainer.lr_scheduler_configs:
+            with _at_the_rounds_end(self.trainer):  # a scheduler's `frequency` counts batches
+                super().update_lr_schedulers(interval, update_plateau_schedulers)
 
     def _should_check_val_fx(self, data_fetcher: _DataFetcher) -> bool:
         turns, is_last = in_rounds(self.trainer), self.batch_progress.is_last_batch
@@ -310,7 +315,7 @@ class _Epoch(_TrainingEpochLoop):
             return super()._should_check_val_fx(data_fetcher)
 
 
-_AS_IT_IS = ExitStack()
+_AS_IT_IS = nullcontext()
 
 
 def _at_the_rounds_end(trainer: Trainer) -> Any:

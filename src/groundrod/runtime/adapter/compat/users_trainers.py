@@ -78,7 +78,7 @@ def detaching(trainer: Trainer, others: Iterable[object]) -> Iterator[None]:
         yield
     finally:
         trainer.__class__, trainer.strategy.checkpoint_io = kind, io
-        for name in ("listeners", "announcing_loops", "setup_listener", "users_files"):
+        for name in ("listeners", "listening", "announcing_loops", "setup_listener", "users_files"):
             vars(trainer).pop(name, None)
         kept = [it for it in callbacks_of(trainer) if id(it) in before or not _is_ours(it)]
         replace(trainer, "callbacks", kept)
