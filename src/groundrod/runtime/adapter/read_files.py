@@ -10,6 +10,7 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
+from ..common import audit_events
 from ..common.config.tree import leaves
 from ..common.project import SOURCE, absolute
 from ..common.protocol.channel import tell
@@ -30,7 +31,7 @@ class ReadFiles:
         self._named: dict[str, int | None] = {}  # when each had last changed, at the last report
         self._run_by_path: set[str] = set()
         self._before = set(sys.modules)  # which a parent has reported, if they are the task's
-        sys.addaudithook(self._hear)
+        audit_events.hear(_EVENTS, self._hear)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._stop)
 
@@ -41,10 +42,8 @@ class ReadFiles:
         self._read = self._read or {}
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS:  # such as each call of `id`
-            return
         if event == "exec" and self._read is not None:
-            callers = islice(walk_stack(sys._getframe()), 4)
+            callers = islice(walk_stack(sys._getframe()), 5)
             if all(it.f_code.co_name != "_load_unlocked" for it, _ in callers):  # it is no import
                 self._run_by_path.add(getattr(arguments[0], "co_filename", "<>"))
         if event == "os.rename" and isinstance(arguments[1], str | os.PathLike):
@@ -53,7 +52,8 @@ class ReadFiles:
             return
         if not isinstance(arguments[0], str | os.PathLike):
             return
-        if sys._getframe().f_back and "<frozen importlib" in sys._getframe(1).f_code.co_filename:
+        caller = sys._getframe(1).f_back
+        if caller and "<frozen importlib" in caller.f_code.co_filename:
             return
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self._written.add(os.path.abspath(arguments[0]))  # noqa: PTH100

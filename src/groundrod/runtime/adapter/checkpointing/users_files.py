@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
+from ...common import audit_events
 from ...common.project import RUNTIME
 from ...common.storage.atomic_write import partial_of, write_text
 from ...common.storage.run_folder import RunFolder
@@ -82,7 +82,7 @@ class UsersFiles:
 
     def _before_opening(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Also wait before a look into the folder, and before another program that may take one."""
-        if event in _LOOKS and not is_writing():
+        if not is_writing():
             looks = event == "open" or event.endswith("dir")
             path = os.path.abspath(str(arguments[0])) if looks else None  # noqa: PTH100
             for name in list(self._saved):
@@ -108,7 +108,7 @@ class UsersFiles:
     def adapt(self, trainer: Trainer, ours: type) -> None:
         """Adapt the user's ModelCheckpoints, once they have their saved state."""
         self._may_be_read = _has_foreign_hooks(trainer)
-        sys.addaudithook(self._before_opening)
+        audit_events.hear(_LOOKS, self._before_opening)
         with suppress(FileNotFoundError, ValueError, TypeError):
             for line in self._journal.read_text(encoding="utf-8").splitlines():
                 self._to_redo.add((self.folder.path / json.loads(line)).resolve())

@@ -8,7 +8,6 @@ import builtins
 import io
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 from unittest.mock import patch
 
+from ...common import audit_events
 from ...common.project import absolute
 from . import native_writes
 
@@ -34,7 +34,7 @@ class RepeatedWrites:
         self._open: list[tuple[IO[Any], Path]] = []
         self._scratch = tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True)
         self._patches: ExitStack | None = None
-        sys.addaudithook(self._hear)
+        audit_events.hear(("os.mkdir", "open"), self._hear)
         native_writes.hear_native_writes()
 
     def begin(self) -> None:
@@ -112,7 +112,7 @@ class RepeatedWrites:
                 path.rmdir() if path.is_dir() else path.unlink()
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        creates = event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT)
+        creates = event == "os.mkdir" or arguments[2] & os.O_CREAT
         named = creates and self._patches and isinstance(arguments[0], str | os.PathLike)
         if named and not os.path.lexists(arguments[0]):
             self._note(absolute(arguments[0]))

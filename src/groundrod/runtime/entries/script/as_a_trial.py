@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import tempfile
 from contextlib import suppress
 from functools import cache, partial
@@ -12,6 +11,7 @@ from typing import Any
 import yaml
 
 from ...adapter.compat.spawned import in_each_spawned_process
+from ...common import audit_events
 from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.project import short_path
@@ -35,13 +35,11 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def _guard(trial: Path) -> None:
-    sys.addaudithook(partial(_hear, trial))
+    audit_events.hear(("open", "os.rename"), partial(_hear, trial))
 
 
 def _hear(trial: Path, event: str, arguments: tuple[Any, ...]) -> None:
     """Trials share the working folder, so they keep a list of who has saved which checkpoint."""
-    if event not in ("open", "os.rename"):
-        return
     name = arguments[0 if event == "open" else 1]
     if not (isinstance(name, str | os.PathLike) and str(name).endswith(".ckpt")):
         return

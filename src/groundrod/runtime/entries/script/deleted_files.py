@@ -6,12 +6,12 @@ load that fit's best checkpoint, and then delete or move it.
 
 import os
 import shutil
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...common import audit_events
 from ...common.project import absolute
 
 _CLOCKS_GRAIN = 0.05  # seconds. A file's time comes from a coarser clock.
@@ -25,7 +25,7 @@ class DeletedFiles:
         self._pid, self._keeps = os.getpid(), False
         self._fit_began = self._fit_ended = 0.0
         self._brought_back: dict[Path, int | None] = {}  # with a file's time
-        sys.addaudithook(self._hear)
+        audit_events.hear(("os.remove", "os.rename", "shutil.rmtree"), self._hear)
 
     def begin_fit(self, run: Path, number: int) -> None:
         self.take_away()
@@ -35,7 +35,7 @@ class DeletedFiles:
         self._keeps, self._fit_ended = self._folder is not None, time.time()
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not (self._keeps and event in ("os.remove", "os.rename", "shutil.rmtree")):
+        if not self._keeps:
             return
         by_name = isinstance(arguments[0], str | os.PathLike) and arguments[-1] in (None, -1)
         if by_name and os.getpid() == self._pid:
