@@ -95,7 +95,7 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m mypy
 	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache --no-logo  # only: template
 
-.PHONY: bench bench-patches bench-scale faults projects rehearsals same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
+.PHONY: bench bench-patches bench-scale faults projects rehearsals reports same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 bench-scale: $(call needs,base)  # only: template
@@ -108,6 +108,8 @@ projects: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/projects/publish.py $(ARGS)  # only: template
 rehearsals: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/check/publish.py $(ARGS)  # only: template
+reports: $(call needs,dev)  # only: template
+	@$(INTERPRETER) tests/same/publish.py $(ARGS)  # only: template
 same-run: $(call needs,base)  # only: template
 	@$(INTERPRETER) benchmarks/same_run.py $(ARGS)  # only: template
 situations: $(call needs,dev)  # only: template

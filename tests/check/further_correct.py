@@ -6,6 +6,7 @@ import time
 import numpy as np
 import torch
 import torch.nn.functional as F
+import torchmetrics
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 
@@ -160,3 +161,28 @@ class OneCycle(Classifier):
         steps = self.trainer.estimated_stepping_batches
         cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, steps, pct_start=0.25)
         return [optimizer], [{"scheduler": cycle, "interval": "step"}]
+
+
+class Rows(torchmetrics.Metric):
+    def __init__(self):
+        super().__init__(sync_on_compute=False)
+        self.add_state("rows", torch.tensor(0.0), "sum")
+
+    def update(self, labels):
+        self.rows += len(labels)
+
+    def compute(self):
+        return self.rows
+
+
+class UnsyncedMetric(Classifier):
+    """Its own metric has syncing switched off."""
+
+    def __init__(self):
+        super().__init__()
+        self.rows = Rows()
+
+    def validation_step(self, batch, batch_idx):
+        super().validation_step(batch, batch_idx)
+        self.rows.update(batch[1])
+        self.log("val/rows", self.rows)

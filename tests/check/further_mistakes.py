@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-import torchmetrics
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -99,31 +98,6 @@ class SplitByRank(Classifier):
         seed = torch.Generator().manual_seed(self.global_rank)
         parts = random_split(TensorDataset(*table(True)), [64, 32], seed)
         return DataLoader(parts[0 if train else 1], BATCH)
-
-
-class Rows(torchmetrics.Metric):
-    def __init__(self):
-        super().__init__(sync_on_compute=False)
-        self.add_state("rows", torch.tensor(0.0), "sum")
-
-    def update(self, labels):
-        self.rows += len(labels)
-
-    def compute(self):
-        return self.rows
-
-
-class UnsyncedMetric(Classifier):
-    """Its own metric doesn't sync, so it counts one rank's rows."""
-
-    def __init__(self):
-        super().__init__()
-        self.rows = Rows()
-
-    def validation_step(self, batch, batch_idx):
-        super().validation_step(batch, batch_idx)
-        self.rows.update(batch[1])
-        self.log("val/rows", self.rows)
 
 
 class Files(IterableDataset):

@@ -688,3 +688,54 @@ class LowRankAdapter(Classifier):
 
     def configure_optimizers(self):
         return torch.optim.Adam([self.down, self.up], lr=1e-2)
+
+
+class CountedRamp(Classifier):
+    """Ramps its loss by a count of batches, which is saved."""
+
+    def __init__(self):
+        super().__init__()
+        self.ramp = 0
+
+    def training_step(self, batch, batch_idx):
+        self.ramp += 1
+        return F.cross_entropy(self(batch[0]), batch[1], label_smoothing=0.5 / self.ramp)
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["ramp"] = self.ramp
+
+    def on_load_checkpoint(self, checkpoint):
+        self.ramp = checkpoint["ramp"]
+
+
+class ComputeOnRankZero(Classifier):
+    """Only rank 0 calls the metric's compute()."""
+
+    def __init__(self):
+        super().__init__()
+        self.accuracy = torchmetrics.Accuracy("multiclass", num_classes=CLASSES)
+
+    def validation_step(self, batch, batch_idx):
+        super().validation_step(batch, batch_idx)
+        self.accuracy.update(self(batch[0]), batch[1])
+
+    def on_validation_epoch_end(self):
+        if self.trainer.is_global_zero:
+            self.log("val/acc", self.accuracy.compute(), rank_zero_only=True)
+        self.accuracy.reset()
+
+
+class UngatheredCorrelation(Classifier):
+    """Computes a correlation from a list of its outputs."""
+
+    def on_validation_epoch_start(self):
+        self.pairs = []
+
+    def validation_step(self, batch, batch_idx):
+        super().validation_step(batch, batch_idx)
+        x, y = batch
+        self.pairs.append(torch.stack([self(x)[:, 0], y.eq(0).float()]))
+
+    def on_validation_epoch_end(self):
+        self.log("val/pearson", torch.corrcoef(torch.cat(self.pairs, dim=1))[0, 1])
+        self.pairs = []

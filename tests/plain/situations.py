@@ -173,12 +173,7 @@ SITUATIONS = [
     everywhere("Unsynced", "metrics without `sync_dist`", same_metrics),
     everywhere("NamesByBatch", "metric names that depend on the batch", same_metrics),
     everywhere("OwnMean", "a mean taken at the epoch's end", same_metrics),
-    everywhere(
-        "OwnMedian",
-        "a median taken there",
-        says("val/typical", "torchmetrics", code=0),
-        warns=("ddp", "hogwild"),
-    ),
+    everywhere("OwnMedian", "a median taken there", same_metrics),
     everywhere("TorchMetrics", "torchmetrics, one logged for a rare class", same_metrics),
     everywhere("TwoLoaders", "two validation loaders", same_metrics, monitor=None),
     everywhere("Plateau", "a plateau scheduler and early stopping", same_decisions, epochs=8),

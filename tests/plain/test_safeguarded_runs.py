@@ -233,10 +233,10 @@ class Gathers(plain_modules.OddRows):
             self.seen["gathered"] = self.all_gather(torch.tensor(self.seen["val"])).tolist()
 
 
-def test_all_gather_of_uneven_shares_is_filled_up_with_a_warning():
+def test_all_gather_of_uneven_shares_has_each_row_once():
     train(Gathers, *TWO)
-    assert {row for share in ranks()[1]["gathered"] for row in share} == set(range(7))
-    assert ["filled up with duplicates" in text for text in summary("run")["warnings"]] == [True]
+    assert [rank["gathered"] for rank in ranks()] == [list(range(7))] * 2
+    assert summary("run")["warnings"] == []
 
 
 class ClipsInBackward(plain_modules.Experts):

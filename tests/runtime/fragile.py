@@ -105,7 +105,7 @@ class Model(LightningModule):
         return None
 
     def validation_step(self, batch):
-        strike("validation", self.global_rank, self.global_step)
+        strike("validation", self.trainer.strategy.local_rank, self.global_step)
         self.log("val/loss", self.loss(batch), sync_dist=True)
 
     def test_step(self, batch):

@@ -271,7 +271,7 @@ class SizedByBatches(Unscheduled):
     def configure_optimizers(self):
         trainer = self.trainer
         trainer.fit_loop.setup_data()
-        batches = trainer.num_training_batches + len(trainer.train_dataloader)
+        batches = trainer.num_training_batches + 2 * len(trainer.train_dataloader)
         optimizer = torch.optim.Adam(self.parameters(), 0.005 * trainer.world_size)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda it: 1 + it / batches)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]

@@ -184,9 +184,9 @@ def test_a_coin_is_the_same_on_all_ranks_and_noise_is_not():
         ("CoinPicksOptimizer", "manual optimization"),
         ("Gathers", "its training_step exchanges"),
         ("SplitsItself", "each rank's loader"),
-        ("SpectralNorm", "with each batch it changes body.0.parametrizations.weight.0._u in tr"),
+        ("SpectralNorm", "with each batch it changes model.body.0.parametrizations.weight.0._u"),
         ("ClipsEachBatch", "with each batch it changes the gradient of body.0.weight in on_after"),
-        ("AveragesAndReads", "with each batch it changes average in on_train_batch_end"),
+        ("AveragesAndReads", "with each batch it changes model.average in on_train_batch_end"),
     ],
 )
 @pytest.mark.thorough_except("CoinPicks*", "Spectral*")

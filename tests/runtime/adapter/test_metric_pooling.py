@@ -43,13 +43,6 @@ def test_any_split_of_the_rows_gives_one_processs_value(shares, name):
     assert combine(ranks, on_step=False) == pytest.approx(expected)
 
 
-def test_sum_that_the_user_has_taken_over_the_ranks_is_not_taken_again():
-    options = {"reduce": "sum", "hook": "on_validation_epoch_end"}
-    assert combine(entries(7, 7, **options), on_step=False) == 7
-    assert combine(entries(7, 7, sync_dist=True, **options), on_step=False) == 14
-    assert combine(entries(3, 4, **options), on_step=False) == 7
-
-
 def test_rank_zero_only_keeps_rank_zeros_value():
     assert combine(entries(1, 5, rank_zero_only=True), on_step=False) == 1
 

@@ -97,14 +97,14 @@ def epoch_of(plain, ranks, in_lockstep=False, seed=7, epoch=0, skip=0, whole=Fal
 
         seed_stream(ranks, rank)  # as in training, the ranks' own generators differ
         schedule = Schedule(plain, seed, rank, ranks, rules)
-        expected = sized_len(schedule), schedule.only_repeats
+        expected = sized_len(schedule)
         with patch.object(peers, "scatter", scatter):
             schedule.begin(epoch)
         reader = ScheduleReader(with_indices_from(plain, schedule), schedule)
         reader.skip(skip, by_itself=False)
         shares.append([list(batch) for batch in islice(reader, skip, None)])
-        assert expected == (sized_len(schedule), schedule.only_repeats)
-        assert expected[0] in (None, skip + len(shares[-1]))
+        assert expected == sized_len(schedule)
+        assert expected in (None, skip + len(shares[-1]))
     return shares
 
 

@@ -181,7 +181,7 @@ def test_what_train_would_refuse_is_refused(words, reason):
     assert reason in command("check", "task.yaml", words, expect=2).output
 
 
-@pytest.mark.parametrize("name", ["GlobalFromSetup", "SplitTwice", "UnsyncedMetric"])
+@pytest.mark.parametrize("name", ["GlobalFromSetup", "SplitTwice"])
 @pytest.mark.thorough_except("SplitTwice")
 def test_mistake_is_caught(name):
     code, result = corpus.check(target := f"further_mistakes.{name}")

@@ -82,21 +82,25 @@ def on_two_ranks(name, *words):
 @pytest.mark.parametrize(
     ("name", "severity", "line", "words"),
     [
-        ("CarriesState", "error", "x = batch[0] * (1 + self", "differ in model.hidden."),
-        ("CountsUses", "error", "self.uses +=", "step 0, the buffer model.uses"),
+        ("CarriesState", "error", "self.hidden = x.mean", "different values of model.hidden"),
         ("ClipsEachBatch", "error", "nn.utils.clip_grad", "gradient of model.body.0.weight"),
         ("DecaysEachBatch", "warning", "self.spare.data.mul_", "the weight model.spare"),
         ("ScalesItsRate", "warning", "def configure_optimizers", "lr of group 0 is 0.02, but 0.01"),
-        ("DataByRank", "error", "def train_dataloader", "batch 1 of epoch 0 is not"),
+        ("DataByRank", "error", "def train_dataloader", "the ranks have different data"),
     ],
     ids=lambda it: it if it[0].isupper() else "",
 )
-@pytest.mark.thorough_except("CarriesState*", "CountsUses*")
+@pytest.mark.thorough_except("CarriesState*", "ClipsEach*")
 def test_the_first_difference_is_named_with_its_line(name, severity, line, words):
     (finding,) = on_two_ranks(name)
     assert finding["severity"] == severity
     assert finding["code"].startswith(line)
     assert words in finding["message"]
+
+
+@pytest.mark.thorough
+def test_a_buffer_that_is_combined_makes_no_difference():
+    assert on_two_ranks("CountsUses") == []
 
 
 @pytest.mark.parametrize("words", [[], ["run.batches_per_step=5"]], ids=["default", "set"])

@@ -7,10 +7,9 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from ..common.planning.plan import SHARDED
 from ..common.protocol.messages import Opened
 from ..common.storage.run_folder import RunFolder
-from .carried_state import CarriedState
+from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
@@ -25,6 +24,8 @@ from .compat.trainer import callbacks_of, set_callbacks
 from .early_stop import EarlyStop
 from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
+from .helpers.callback import Helpers
+from .helpers.team import Devices
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
 from .logger import HiddenHyperparameters, NumbersLogger, RunLogger
@@ -38,15 +39,22 @@ from .progress import Progress
 from .review import Reviewer
 from .safeguards.alarm import Alarm
 from .safeguards.callback import Safeguards
+from .safeguards.cut_gradients import CutGradients
 from .safeguards.heartbeat import Phases
 from .safeguards.monitor import MonitorCheck
+from .safeguards.same_data import SameData
+from .safeguards.schedule_size import ScheduleSize
 from .seeding import Seeds
 from .settings import Settings
 from .setup_draws import SetupDraws
+from .state.callback import BatchState
+from .state.workers import WorkersState
 from .steps import Steps
+from .stop_requests import StopRequests
 from .supervised_trainer import SupervisedTrainer
 from .task import Task
 from .throughput import Throughput
+from .validation import Validation
 
 
 def attach(
@@ -70,10 +78,20 @@ def attach(
     ours.append(LengthCheck(settings.origins))
     if settings.initial_weights and not opened.checkpoint:
         ours.append(InitialWeights(settings.initial_weights))
+    in_lockstep = plan.ranks > 1 and plan.strategy != "hogwild"
+    state = (BatchState if in_lockstep else WorkersState)(steps, alarm, run.combine)
+    ours.append(validation := Validation(loaders, run.split_validation, state))
+    ours += [state] if plan.ranks > 1 else []
     if plan.start_method:
-        ours.append(MetricPooling(plan.strategy != "hogwild", alarm, loaders))
-    if plan.ranks > 1 and plan.strategy != "hogwild":
-        ours += [OneModel(steps), CarriedState(steps)]
+        ours.append(MetricPooling(plan.strategy != "hogwild", validation))
+    if in_lockstep:
+        ours += [OneModel(steps), CarriedWeights(steps)]
+    if plan.strategy != "hogwild":
+        ours.append(StopRequests())
+    if run.checks != "off":
+        ours += [ScheduleSize(steps, alarm)] if plan.strategy != "hogwild" else []
+        ours += [SameData(alarm)] if plan.ranks > 1 else []
+        ours += [CutGradients(alarm)] if in_lockstep else []
     if plan.ranks > 1 and run.exact_sums:
         ours.append(ExactSums())
     if plan.memory_format:
@@ -100,9 +118,10 @@ def attach_for_testing(
     opened: Opened | None,
     draws: SetupDraws,
     files: UsersFiles,
+    devices: Devices,
 ) -> None:
     """For the test that follows a config's fit. Without `opened` it only gathers mistakes."""
-    ours = [*_set_up(settings), Reviewer(), *([Milestones()] if opened else [])]
+    ours = [*_set_up(settings), *_helpers(devices), Reviewer(), *([Milestones()] if opened else [])]
     _supervise(trainer, settings, files, ours, opened).setup_listener = draws
 
 
@@ -113,9 +132,11 @@ def attach_for_a_scripts_test(
     _supervise(trainer, settings, files, [], opened)
 
 
-def attach_without_a_supervisor(trainer: Trainer, settings: Settings, folder: RunFolder) -> None:
+def attach_without_a_supervisor(
+    trainer: Trainer, settings: Settings, folder: RunFolder, devices: Devices
+) -> None:
     """For the commands that use a trained run."""
-    _add(trainer, settings, folder, _set_up(settings))
+    _add(trainer, settings, folder, [*_set_up(settings), *_helpers(devices)])
     draws = SetupDraws(settings.run.seed, folder.random, trained=True)
     mix_into(trainer, SetupTrainer).setup_listener = draws
 
@@ -125,13 +146,16 @@ def _set_up(settings: Settings) -> list[Callback]:
     return [RankSetup(settings.plan, run), Seeds(run.seed), _loaders(settings)]
 
 
+def _helpers(devices: Devices) -> list[Callback]:
+    return [Helpers(devices)] if devices.further else []
+
+
 def _loaders(settings: Settings, steps: Steps | None = None) -> LoaderSetup:
     run, plan = settings.run, settings.plan
     return LoaderSetup(
         run.seed,
         split=settings.splits_data,
         even_training=plan.strategy != "hogwild",
-        even_validation=plan.strategy.startswith(SHARDED),  # each forward pass gathers the weights
         workers=None if run.workers == "keep" else plan.num_workers,
         steps=steps,
     )

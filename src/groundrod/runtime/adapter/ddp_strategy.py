@@ -16,16 +16,15 @@ from ..common.config.settings import Checks
 from ..common.errors import Refusal
 from ..parallel import peers
 from .compat import loop_events, strategy_settings
-from .compat.ddp import CompletingDDP, share_buffers, shared_parameters
+from .compat.ddp import CompletingDDP, share_buffers, shared_parameters, trains_only
 from .compat.strategies import zero_for_a_skip
-from .safeguards.alarm import Alarm
 
 
 class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
     """It is mixed into a strategy that has been built, so it has no constructor of its own."""
 
     def checking(self, checks: Checks) -> Self:
-        self._checks, self._alarm = checks, Alarm(checks)
+        self._checks = checks
         return self
 
     @property
@@ -69,6 +68,11 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
             cast(CompletingDDP, self.model).register_comm_hook(self._group, _average_in_double)
         return zero_for_a_skip(self, super().training_step(*args, **kwargs))
 
+    def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
+        """Let gradients through, as on one process, where it returns the tensor itself."""
+        learns = tensor.requires_grad and torch.is_grad_enabled()
+        return super().all_gather(tensor, group, sync_grads or learns)
+
     def backward(
         self, closure_loss: Tensor, optimizer: Optimizer | None, *args: Any, **kwargs: Any
     ) -> Tensor:
@@ -90,7 +94,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
     def _follow_parameters(self, wrapper: CompletingDDP, loss: Tensor) -> CompletingDDP:
         """Wrap the module anew if it trains a parameter that the wrapper doesn't average."""
         module = wrapper.module
-        if all(not each.requires_grad or each in wrapper.averaged for each in module.parameters()):
+        if trains_only(module, wrapper.averaged):
             return wrapper
         weights = shared_parameters(module).values()
         if all(not each.requires_grad or each in wrapper.averaged for each in weights):
@@ -118,29 +122,14 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
         if isinstance(self.model, DistributedDataParallel):
             share_buffers(self.model)
 
-    before_validation_batches = on_validation_start  # WeightAveraging has put in other buffers
+    # A hook may have changed them on rank 0 alone, or put in others as WeightAveraging does.
+    before_validation_batches = before_first_batch = on_validation_start
 
     def validation_step(self, *args: Any, **kwargs: Any) -> Any:
         """Go past the wrapper, whose collectives would need equally many batches on each rank."""
         assert self.lightning_module
         with self.precision_plugin.val_step_context():
             return self.lightning_module.validation_step(*args, **kwargs)
-
-    def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
-        """Fill up a tensor with fewer rows than another rank's, as Lightning's padding would."""
-        if distributed.is_initialized():
-            counts: list[Any] = [None] * distributed.get_world_size(group)
-            distributed.all_gather_object(counts, tensor.shape[:1], group)
-            if len(set(counts)) > 1 and all(count and count[0] for count in counts):
-                tensor = tensor[torch.arange(max(counts)[0]) % len(tensor)]
-                self._alarm.warn(
-                    "all_gather",
-                    "self.all_gather got a different number of rows on each rank, because the rows "
-                    "don't divide evenly. The shorter ones were filled up with duplicates.",
-                    "torch.distributed.all_gather_object or torchmetrics, which need no filling, "
-                    "or drop_last=True for training",
-                )
-        return super().all_gather(tensor, group, sync_grads)
 
     def teardown(self) -> None:
         if isinstance(self.model, CompletingDDP):

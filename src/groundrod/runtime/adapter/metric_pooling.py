@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,12 +11,10 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..parallel import peers
 from .compat import loop_events, loop_state
-from .compat.result_collection import Logged, PooledResults, pool_results
+from .compat.alone import among_the_ranks
+from .compat.result_collection import Logged, PooledResults, is_of_a_batch, pool_results
 from .compat.turn_loop import in_rounds
-from .loaders.callback import LoaderSetup
-from .safeguards.alarm import Alarm
-from .safeguards.partial_scores import check_scores
-from .throughput import count_rows
+from .validation import Validation
 
 
 def combine(entries: Sequence[Logged], on_step: bool) -> float:
@@ -35,17 +32,11 @@ def combine(entries: Sequence[Logged], on_step: bool) -> float:
         pick = min if first.reduce == "min" else max
         return math.nan if any(map(math.isnan, values)) else pick(values)
     if first.reduce == "sum":
-        # What an epoch's hook logs alike on all ranks, the user has summed already.
-        summed = _is_per_epoch(first) and not first.sync_dist and len(set(values)) == 1
-        return values[0] if summed else sum(values)
+        return sum(values)
     counted = [each for each in entries if each.rows] or entries
     if len({each.value for each in counted}) == 1:
         return counted[0].value
     return sum(each.value * each.rows for each in counted) / (sum(e.rows for e in counted) or 1)
-
-
-def _is_per_epoch(logged: Logged) -> bool:
-    return "epoch" in logged.hook or logged.hook in ("on_train_start", "on_validation_start")
 
 
 class MetricPooling(Callback, loop_events.LoopListener):
@@ -54,10 +45,9 @@ class MetricPooling(Callback, loop_events.LoopListener):
     A step's values are pooled in each step only if something needs that, and never under Hogwild.
     """
 
-    def __init__(self, in_lockstep: bool, alarm: Alarm, loaders: LoaderSetup) -> None:
-        self._in_lockstep, self._loaders = in_lockstep, loaders
-        self._alarm = alarm
-        self._steps = self._validated_rows = 0
+    def __init__(self, in_lockstep: bool, validation: Validation) -> None:
+        self._in_lockstep, self._sharing = in_lockstep, validation
+        self._steps = 0
         self._each_step = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -92,32 +82,15 @@ class MetricPooling(Callback, loop_events.LoopListener):
             self._pool(self._training, self._training.own_values(on_step=True), on_step=True)
         self._training.tick()
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated_rows = 0
-        loaders = loop_state.validation_loaders(trainer)
-        repeat = self._loaders.only_repeat
-        self._repeated = {number for number, each in enumerate(loaders) if id(each) in repeat}
+    def after_validation_loader(self) -> None:
+        own = self._validation.own_values(on_step=False)
+        loader = self._validation.dataloader_idx
+        self._pool(self._validation, [it for it in own if it.loader == loader], on_step=False)
 
-    def on_validation_batch_start(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self._validated_rows += 0 if dataloader_idx in self._repeated else count_rows(batch)
-
-    def after_validation_batches(self) -> None:
-        own = []
-        for each in self._validation.own_values(on_step=False):
-            if _is_per_epoch(each):  # a mean that the user has taken over this rank's rows
-                own.append(replace(each, rows=self._validated_rows) if each.rows == 1 else each)
-            elif (each.loader or 0) not in self._repeated or each.metric:
-                own.append(each)
-        self._pool(self._validation, own, on_step=False)
-
-    after_validation_hooks = after_validation_batches
+    def after_validation_hooks(self) -> None:
+        own = self._validation.own_values(on_step=False)
+        with among_the_ranks():
+            self._pool(self._validation, [it for it in own if not is_of_a_batch(it.hook)], False)
 
     def before_epoch_hooks(self) -> None:
         # A scheduler may monitor a value that is logged only for steps, and then gets the last.
@@ -126,6 +99,7 @@ class MetricPooling(Callback, loop_events.LoopListener):
 
     def before_monitors(self) -> None:
         self._pool_training_epoch()
+        self._sharing.end()  # for a checkpoint takes each rank's share of the metrics
         self._trainer.should_stop = any(peers.gather(self._trainer.should_stop))
 
     def _pool_training_epoch(self) -> None:
@@ -138,18 +112,21 @@ class MetricPooling(Callback, loop_events.LoopListener):
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
         for entries in by_key.values():
             if (first := entries[0]).metric is None:
-                value = torch.tensor(combine(entries, on_step), dtype=dtype, device=module.device)
-            elif first.loader is None and any(each.unpooled for each in entries):
-                # torchmetrics syncs by itself, so all ranks must compute in the same order.
+                shares = entries if self._is_a_share(results, first) else [first]
+                value = torch.tensor(combine(shares, on_step), dtype=dtype, device=module.device)
+            elif any(each.unpooled for each in entries):
                 value = results.compute(first, module.get_submodule(first.metric))
             else:
                 continue
             if isinstance(value, torch.Tensor):
                 results.publish(self._trainer, first, value, on_step)
-        if self._trainer.is_global_zero:
-            per_epoch = [entries for entries in by_key.values() if _is_per_epoch(entries[0])]
-            check_scores(module, per_epoch, self._alarm)
         return list(by_key.values())
+
+    def _is_a_share(self, results: PooledResults, logged: Logged) -> bool:
+        """Otherwise each rank has logged it from all rows, and the first one's value stands."""
+        if results is self._validation:
+            return self._sharing.is_split and is_of_a_batch(logged.hook)
+        return is_of_a_batch(logged.hook) or not (self._in_lockstep or self._sharing.is_combined)
 
 
 def _by_key(ranks: Iterable[list[Logged]]) -> dict[str, list[Logged]]:

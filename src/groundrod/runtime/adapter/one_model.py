@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 from ..parallel import batch_norm, peers
 from .compat import loop_events
@@ -29,11 +29,8 @@ class OneModel(Callback, loop_events.LoopListener):
         loop_events.listen(trainer, self)
 
     def before_epoch(self) -> None:
-        module, wrapper = self._trainer.lightning_module, self._trainer.strategy.model
-        self._layers = batch_norm.layers_in(module) if in_rounds(self._trainer) else []
-        if isinstance(wrapper, CompletingDDP):
-            merged = {it for layer in self._layers for it in layer.buffers(recurse=False)}
-            wrapper.shares_buffers = any(it not in merged for it in module.buffers())
+        layers = batch_norm.layers_in(self._trainer.lightning_module)
+        self._layers = [it for it in layers if not isinstance(it, nn.SyncBatchNorm)]
 
     def after_fetch(self, number: int | None) -> None:
         if self._layers and self._statistics is None:
@@ -42,9 +39,12 @@ class OneModel(Callback, loop_events.LoopListener):
 
     def _end_round(self) -> None:
         turns = in_rounds(self._trainer)
-        if self._statistics is not None and self._is_open and turns:
+        if self._statistics is not None and self._is_open:
             self._statistics.end_round()
-            self._ranks_of_rounds.append([it % self._trainer.world_size for it in turns.numbers])
+            ranks = self._trainer.world_size
+            self._ranks_of_rounds.append(
+                [it % ranks for it in turns.numbers] if turns else [*range(ranks)]
+            )
         self._is_open = False
 
     def _merge(self) -> None:
@@ -53,8 +53,14 @@ class OneModel(Callback, loop_events.LoopListener):
         self._statistics, self._ranks_of_rounds = None, []
 
     def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
-        self._end_round()
-        self._merge()
+        if in_rounds(self._trainer):
+            self._end_round()
+            self._merge()
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if not in_rounds(self._trainer):  # its step may go on after an optimizer's
+            self._end_round()
+            self._merge()
 
     before_validation = after_last_batch = _merge
 
@@ -64,6 +70,7 @@ class OneModel(Callback, loop_events.LoopListener):
             self._merge()
         wrapper, turns = self._trainer.strategy.model, in_rounds(self._trainer)
         if turns and isinstance(wrapper, CompletingDDP) and wrapper.exchanges_in_forward:
+            turns.idle.exchanges = True
             self._steps.compute_on_every_rank("its training_step exchanges values between ranks")
         if turns and turns.some_are_idle:
             self.after_forward_with_idle_ranks()
@@ -82,7 +89,6 @@ class OneModel(Callback, loop_events.LoopListener):
             "tensors": {name: (it.shape, fingerprint(it)) for name, it in tensors.items()},
             "trainable": {name: it.requires_grad for name, it in weights.items()},
             "options": [{k: v for k, v in it.items() if isinstance(v, float)} for it in groups],
-            "stop": trainer.should_stop,
             "idle": turns.own is None,
         }
         ranks: list[Any] = peers.gather(own)
@@ -92,7 +98,6 @@ class OneModel(Callback, loop_events.LoopListener):
             if fits and any(it[name][1] != bits for it in idle):
                 _follow(tensors[name], leader, turns.own is None)
         if turns.own is None:
-            trainer.should_stop |= led["stop"]
             for name, weight in weights.items():
                 weight.requires_grad = led["trainable"].get(name, weight.requires_grad)
             for group, options in zip(groups, led["options"], strict=False):

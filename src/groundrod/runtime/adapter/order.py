@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from lightning.pytorch import Callback
 
-from .carried_state import CarriedState
+from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.final import FinalCheckpoint
 from .checkpointing.periodic import PeriodicCheckpoint
@@ -16,6 +16,7 @@ from .checkpointing.weights import InitialWeights
 from .early_stop import EarlyStop
 from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
+from .helpers.callback import Helpers
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
 from .logger import HiddenHyperparameters
@@ -27,11 +28,18 @@ from .process_setup import RankSetup
 from .progress import Progress
 from .review import Reviewer
 from .safeguards.callback import Safeguards
+from .safeguards.cut_gradients import CutGradients
 from .safeguards.heartbeat import Phases
 from .safeguards.monitor import MonitorCheck
+from .safeguards.same_data import SameData
+from .safeguards.schedule_size import ScheduleSize
 from .seeding import Seeds
+from .state.callback import BatchState
+from .state.workers import WorkersState
 from .steps import Steps
+from .stop_requests import StopRequests
 from .throughput import Throughput
+from .validation import Validation
 
 BEFORE_THE_USERS = (
     InitialWeights,  # any other on_fit_start may read the weights
@@ -41,7 +49,13 @@ BEFORE_THE_USERS = (
     LoaderSetup,
     OneModel,  # the user's callbacks read the merged statistics
     ExactSums,  # and the summed gradients
-    CarriedState,
+    BatchState,  # validation and the user's hooks read what it has combined
+    WorkersState,
+    CarriedWeights,
+    StopRequests,
+    CutGradients,  # before a hook fills in the missing ones
+    SameData,
+    Validation,  # it merges the metrics that are then computed
     MetricPooling,  # the user's callbacks read the pooled values
     Phases,
     Milestones,  # a resumed run's folder is open before the user's on_train_start logs
@@ -52,12 +66,14 @@ AFTER_THE_USERS = (
     Safeguards,  # judge what the user's hooks have left
     Resumer,  # undoes what their repeated on_train_epoch_start has changed
     LengthCheck,
+    ScheduleSize,
     StandardLayout,
     ChannelsLast,
     FusedOptimizers,
     MonitorCheck,
     Throughput,
     Reviewer,
+    Helpers,  # they get the module as the user's hooks have prepared it
     EarlyStop,  # its request to stop must come before the save that answers it
     FinalCheckpoint,
     BestCheckpoint,

@@ -116,8 +116,7 @@ class Seeds(Callback, loop_events.LoopListener):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        number = batch_idx * trainer.world_size + trainer.global_rank
-        self._seed_for(_SCORED, dataloader_idx, number)
+        self._seed_for(_SCORED, dataloader_idx, batch_idx)
 
     def after_validation_batches(self) -> None:
         self._seed_for(_VALIDATED)

@@ -19,6 +19,7 @@ from .compat.turn_loop import Dealer, Turns
 from .settings import Settings
 
 _KEY = "run.batches_per_step"
+OWN_DATA = "each rank's loader gives it data of its own"
 _MANUAL = "manual optimization can't accumulate"
 
 
@@ -146,11 +147,11 @@ class Steps(Callback):
         rows = sum(sizes) if sizes and all(type(it) is int for it in sizes) else None  # type: ignore[arg-type]
         of = f" of {rows} rows, {step.batches * rows} in all" if rows else ""
         if not trainer.fit_loop.done:
-            self._say(f"step: {step.batches} batch{'es' * (step.batches > 1)}{of}")
+            self.say(f"step: {step.batches} batch{'es' * (step.batches > 1)}{of}")
         if ranks > 1 and step.bound and not self._is_hogwild:
             self._say_bound(step.bound)
         elif self.rounds and step.batches < ranks:
-            self._say(
+            self.say(
                 f"note: a step has only {step.batches} batch(es) for {ranks} ranks. "
                 f"{_KEY}={ranks} would keep all busy, in a run with larger steps."
             )
@@ -158,11 +159,11 @@ class Steps(Callback):
             self.compute_on_every_rank("LBFGS can't accumulate")
 
     def _say_bound(self, reason: str) -> None:
-        self._say(f"note: this run depends on the number of devices, because {reason}.")
+        self.say(f"note: this run depends on the number of devices, because {reason}.")
         if self._trainer and self._trainer.is_global_zero:
             tell(Bound(reason))
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         assert self._trainer
         if self._trainer.is_global_zero:
             print(text, flush=True)

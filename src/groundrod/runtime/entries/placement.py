@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins import ClusterEnvironment
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 
+from ..adapter.helpers.team import Devices
 from ..adapter.hogwild.precision import with_replicas_precision
 from ..adapter.settings import Settings
 from ..common.config.config import Config
@@ -42,6 +44,16 @@ def placed_alone(given: dict[str, Any], plan: Plan, local_rank: int = 0) -> dict
         "num_nodes": 1,
         "strategy": "auto",
     }
+
+
+def further_devices(plan: Plan, after: float = 0) -> Devices:
+    """Return this machine's devices of the plan, but for the first."""
+    if plan.accelerator != "cuda":
+        return Devices(
+            (torch.device("cpu"),) * (plan.devices - 1) * (plan.accelerator == "cpu"), after
+        )
+    numbers = plan.gpu_ids or range(min(plan.devices, torch.cuda.device_count()))
+    return Devices(tuple(torch.device("cuda", it) for it in dict.fromkeys(numbers))[1:], after)
 
 
 def _common(given: dict[str, Any], cluster: ClusterEnvironment | None) -> dict[str, Any]:

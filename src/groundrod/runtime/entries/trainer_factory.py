@@ -17,9 +17,11 @@ from ..common.planning.plan import Plan
 from ..common.protocol.messages import Opened
 from ..common.storage.run_folder import RunFolder
 from .objects.building import rejected
-from .placement import listed, placed, placed_alone, settings_of
+from .placement import further_devices, listed, placed, placed_alone, settings_of
 from .targets import named_callbacks, trainer_arguments, trainer_places
 from .variation import Variation
+
+_SECONDS_ALONE = 10  # of the test that follows a fit, before further devices are worth starting
 
 
 class TrainerFactory:
@@ -62,8 +64,9 @@ class TrainerFactory:
         folder = RunFolder(opened.folder)
         trainer = _trainer(self._alone() if recorded else self._silent(), folder)
         files = self._variation.files(folder)
+        devices = further_devices(self._plan, _SECONDS_ALONE)
         attach_for_testing(
-            trainer, self._settings, opened if recorded else None, self._draws, files
+            trainer, self._settings, opened if recorded else None, self._draws, files, devices
         )
         self._variation.after_attaching(trainer)
         return trainer
@@ -71,7 +74,7 @@ class TrainerFactory:
     def for_evaluation(self, folder: RunFolder, **changes: Any) -> Trainer:
         """Make a Trainer for `eval` or `predict`, which have no supervisor."""
         trainer = _trainer(self._silent() | changes, folder)
-        attach_without_a_supervisor(trainer, self._settings, folder)
+        attach_without_a_supervisor(trainer, self._settings, folder, further_devices(self._plan))
         return trainer
 
     def for_prediction(self, folder: RunFolder, whole: bool) -> Trainer:

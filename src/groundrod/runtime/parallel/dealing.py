@@ -1,6 +1,6 @@
 """Deal batches out where no rank can sit out a round, or where no step joins them. Pure.
 
-That is validation, and training that depends on the number of devices. rounds.py has the rest.
+That is Hogwild, and training that depends on the number of devices. rounds.py has the rest.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,10 +20,7 @@ class Rules:
     leftover: Literal["uneven", "drop", "repeat"]
 
 
-@dataclass(frozen=True)
-class Round:
-    batches: list[Any]  # for ranks 0, 1 and so on; the last round may have fewer than ranks
-    repeats_from: int | None = None  # the first rank whose batch another rank has had already
+Round = list[Any]  # the batches for ranks 0, 1 and so on; the last may have fewer than ranks
 
 
 def deal(batches: Iterable[Any], rules: Rules) -> Iterator[Round]:
@@ -31,7 +28,7 @@ def deal(batches: Iterable[Any], rules: Rules) -> Iterator[Round]:
     ranks, held = rules.ranks, list[Any]()
     for batch in batches:
         if len(held) == 2 * ranks:  # the last two rounds are held back, as they may be regrouped
-            yield Round(held[:ranks])
+            yield held[:ranks]
             del held[:ranks]
         held.append(batch)
     if rules.regroup and (rules.leftover != "uneven" or len(held) < ranks):
@@ -39,11 +36,11 @@ def deal(batches: Iterable[Any], rules: Rules) -> Iterator[Round]:
     whole = held[:ranks] if len(held) > ranks else []
     last = held[len(whole) :]
     if whole:
-        yield Round(whole)
+        yield whole
     if len(last) == ranks or (whole and rules.leftover == "uneven"):
-        yield Round(last)
+        yield last
     elif last and (rules.leftover == "repeat" or not whole):
-        yield Round(list(islice(cycle(last + whole), ranks)), repeats_from=len(last))
+        yield list(islice(cycle(last + whole), ranks))
 
 
 def _regrouped(held: list[Any], ranks: int) -> list[Any]:

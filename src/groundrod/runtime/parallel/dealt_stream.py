@@ -1,7 +1,6 @@
 """Split an IterableDataset over the ranks and their loader workers."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -35,10 +34,6 @@ class DealtStream(IterableDataset[Any]):
         self._seed = global_seed()
         self.passes = 0
 
-    def allow_uneven(self) -> None:
-        """Repeat no row just to give the ranks equally many batches."""
-        self._rules = replace(self._rules, leftover="uneven")
-
     def give_all(self) -> None:
         """Yield the batches of one process, for a loop that takes turns at them by itself."""
         self._rank, self._rules = 0, Rules(1, False, "uneven")
@@ -49,7 +44,7 @@ class DealtStream(IterableDataset[Any]):
         stream, self.passes = SideStream(self._seed, self.passes), self.passes + 1
         rounds = stream.drawing(deal(self._batches(), self._rules))
         for each in islice(rounds, worker, None, workers):
-            yield from map(self._collate, each.batches[self._rank : self._rank + 1])
+            yield from map(self._collate, each[self._rank : self._rank + 1])
 
     def _batches(self) -> Iterator[Any]:
         rows = iter(self.stream)

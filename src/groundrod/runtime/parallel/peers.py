@@ -13,9 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import distributed
 
 from ..common.processes import COLLECTIVE_TIMEOUT
+from .packing import pack, unpack
 
 T = TypeVar("T")
 
@@ -44,9 +46,18 @@ def new_group() -> Any:
 
 def gather(own: T) -> list[T]:
     """Return every rank's value, in the order of the ranks."""
-    if not (distributed.is_available() and distributed.is_initialized()):
+    return _gather(own, sys._getframe(1).f_code.co_qualname)
+
+
+def gather_tensors(own: T, device: torch.device) -> list[T]:
+    """Like `gather`, for a value with tensors. Those of an accelerator arrive on `device`."""
+    return [unpack(it, device) for it in _gather(pack(own), sys._getframe(1).f_code.co_qualname)]
+
+
+def _gather(own: T, caller: str) -> list[T]:
+    in_group = distributed.is_available() and distributed.is_initialized()
+    if not in_group or distributed.get_world_size() == 1:
         return [own]
-    caller = sys._getframe(1).f_code.co_qualname
     answers = [(caller, own)] * distributed.get_world_size()
     distributed.all_gather_object(answers, (caller, own), group())
     if any(theirs != caller for theirs, _ in answers):

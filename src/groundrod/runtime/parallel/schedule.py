@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypedDict, cast
+from typing import Any, Protocol, TypedDict, cast
 
 from torch.utils.data import (
     BatchSampler,
@@ -40,11 +40,6 @@ class SamplerPosition(TypedDict):
     at_start: dict[str, Any]  # of the epoch
     now: dict[str, Any]
     handed: int  # batches and ends of passes, with those that the workers have fetched ahead
-
-
-class _Share(NamedTuple):
-    batches: list[Any]
-    only_repeats: bool
 
 
 @dataclass
@@ -83,13 +78,17 @@ class Schedule:
         self._unit = 0  # until it takes turns
         self._opened: Pass | None = None
         self._running: Iterator[Any] = iter(())
-        self._from_rank_zero: _Share | None = None
+        self._from_rank_zero: list[Any] | None = None
         self._at_start: dict[str, Any] = {}
         self._catch_up: SamplerPosition | None = None
 
     @property
     def is_dealt(self) -> bool:
         return self._rules is not None or self._ranks == 1
+
+    @property
+    def has_rules(self) -> bool:
+        return self._rules is not None
 
     def take_turns(self, rounds: Rounds) -> None:
         """Keep every batch whole, in place of the rules. Each pass must then be opened."""
@@ -154,12 +153,12 @@ class Schedule:
 
     def _batches(self, pass_number: int) -> Iterable[Any]:
         """Return this rank's, or all where the ranks take turns."""
-        if self._from_rank_zero:
-            return self._from_rank_zero.batches
+        if self._from_rank_zero is not None:
+            return self._from_rank_zero
         if self._rounds or not self._rules:
             return self._order(pass_number)
         rounds = deal(self._order(pass_number), self._rules)
-        return (it.batches[self._rank] for it in rounds if self._rank < len(it.batches))
+        return (it[self._rank] for it in rounds if self._rank < len(it))
 
     def _wanted(
         self, batches: Iterable[tuple[int, Any]], first: int, done: int
@@ -216,27 +215,17 @@ class Schedule:
         """Return the items of its reader."""
         return len(self._source) if self._unit else len(self)
 
-    def length_alone(self) -> int:
-        return len(self._source)
-
     def __len__(self) -> int:
         if self._unit:  # as the run counts batches
             return -(-len(self._source) // self._unit)
         if not self._rules:
             return len(cast(Sized, self._source))
         whole_rounds, rest = self._outline(self._rules)
-        return whole_rounds + len(rest.batches)
+        return whole_rounds + len(rest)
 
-    @property
-    def only_repeats(self) -> bool:
-        """Whether there are too few batches for this rank to get one of its own."""
-        if not self._rules or _length_of(self._source) is None:
-            return False
-        return self._outline(self._rules)[1].only_repeats
-
-    def _outline(self, rules: Rules) -> tuple[int, _Share]:
+    def _outline(self, rules: Rules) -> tuple[int, list[Any]]:
         """Return a count of rounds, and this rank's share of the rest. The sampler is not run."""
-        if self._from_rank_zero:
+        if self._from_rank_zero is not None:
             return 0, self._from_rank_zero
         source = self._source
         whole_rounds = max(0, len(source) // rules.ranks - 2)
@@ -283,10 +272,8 @@ def rules_for(source: object, ranks: int, in_lockstep: bool, one_of_several: boo
     )
 
 
-def _share(rounds: list[Round], rank: int) -> _Share:
-    own = [each.batches[rank] for each in rounds if rank < len(each.batches)]
-    first_repeat = rounds[0].repeats_from if rounds else None
-    return _Share(own, first_repeat is not None and rank >= first_repeat)
+def _share(rounds: list[Round], rank: int) -> list[Any]:
+    return [each[rank] for each in rounds if rank < len(each)]
 
 
 def _measured(batches: Iterable[Any], opened: Pass) -> Iterator[tuple[int, Any]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..common.errors import Refusal
 from ..common.processes import usage
-from ..common.protocol.messages import Beat
+from ..common.protocol.messages import OUTSIDE, Beat
 
 _SECONDS = 10
 _SECONDS_BETWEEN_LOOKS = 1
@@ -18,13 +18,18 @@ _BUSY_CORES, _BUSY_BYTES = 0.1, 20_000  # per second, as in a long backward pass
 
 def mismatch(lines: Mapping[int, str]) -> Refusal:
     places = "".join(f"\n  rank {rank} is at {lines[rank]}" for rank in sorted(lines))
-    return Refusal(
-        f"the ranks wait for each other in different places, or with different shapes.{places}",
-        "making every rank reach the same collectives in the same order. Look for is_global_zero, "
-        "or a condition on the batch, around all_gather, a barrier, a metric's compute(), "
-        "manual_backward, save_checkpoint or should_stop. A stream must give each rank equally "
-        "many batches, as loader(stream, shard=True) does",
-    )
+    own = {rank: line for rank, line in sorted(lines.items()) if not line.endswith(OUTSIDE)}
+    if not own:
+        cause = "One has had more batches than another, or more backward passes in a batch."
+        fix = "equally many on each rank. For a stream, loader(stream, shard=True) sees to that"
+    elif len(own) < len(lines):
+        cause = f"Rank {min(own)} has called a collective there that another rank has passed by."
+        fix = "running that line on every rank, whatever its number and its batch"
+    elif len({*own.values()}) == 1:
+        cause, fix = "They call that collective with different shapes.", "one shape on all ranks"
+    else:
+        cause, fix = "They call different collectives.", "the same ones, in the same order"
+    return Refusal(f"the ranks wait for each other in different places.{places}\n  {cause}", fix)
 
 
 @dataclass

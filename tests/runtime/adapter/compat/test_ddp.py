@@ -5,7 +5,12 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from groundrod.runtime.adapter.compat.ddp import CompletingDDP, share_buffers, shared_parameters
+from groundrod.runtime.adapter.compat.ddp import (
+    CompletingDDP,
+    share_buffers,
+    shared_parameters,
+    trains_only,
+)
 
 from forking import on_ranks
 from warm import linux
@@ -102,3 +107,10 @@ def test_parameters_that_ddp_ignores_are_not_shared():
     module = nn.Linear(1, 1)
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, ["bias"])
     assert list(shared_parameters(module)) == ["weight"]
+
+
+def test_a_layer_that_is_thawed_is_noticed():
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1).requires_grad_(False))
+    known = set(net[0].parameters())
+    assert trains_only(net, known)
+    assert not trains_only(net.requires_grad_(), known)

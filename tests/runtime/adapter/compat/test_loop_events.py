@@ -44,7 +44,7 @@ def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
         *["before_batch", "before_fetch", "after_fetch", "on_train_batch_start", "after_batch"] * 2,
         *["before_validation", "before_validation_loaders"],
         *["on_validation_start", "before_validation_batches"],
-        "after_validation_batches",
+        *["after_validation_loader", "after_validation_batches"],
         *["on_validation_epoch_end", "after_validation_hooks", "after_validation"],
         *["after_last_batch", "before_epoch_hooks", "on_train_epoch_end"],
         *["before_monitors", "after_epoch", "before_train_end", "after_train_end"],

@@ -41,7 +41,7 @@ class Replacer(Callback, LoopListener):
     def after_last_batch(self):
         self.of_step, self.of_epoch = (self.training.own_values(step) for step in (True, False))
 
-    def after_validation_batches(self):
+    def after_validation_loader(self):
         self.validated = {each.names[1]: each for each in self.validation.own_values(False)}
         for name, logged in self.validated.items():
             if name.startswith("size"):

@@ -31,12 +31,24 @@ def require_fit(model: LightningModule, checkpoint: dict[str, Any], path: Path) 
 
 
 def match_keys(model: torch.nn.Module, weights: dict[str, Any], *_: Any) -> None:
-    """Rename `weights` so that they fit whether or not a part is compiled or pruned."""
+    """Rename `weights` so that they fit whether or not a part is compiled or pruned.
+
+    An empty buffer, such as a memory bank, gets the size to which training has grown it.
+    """
     names = [name for name, _ in (*model.named_parameters(), *model.named_buffers())]
     own = {name.replace(COMPILED_PREFIX, ""): name for name in names}
     for name in list(weights):
         weights[own.get(name.replace(COMPILED_PREFIX, ""), name)] = weights.pop(name)
     match_pruning(model, weights)
+    trainer = vars(model).get("_trainer")
+    # Lightning hands the ranks' weights back to the process that has forked or spawned them.
+    is_handed_back = trainer and trainer.num_devices > 1 and not torch.distributed.is_initialized()
+    for name, buffer in model.named_buffers():
+        saved = weights.get(name)
+        if isinstance(saved, torch.Tensor) and not is_lazy(buffer) and saved.shape != buffer.shape:
+            buffer.data = (
+                buffer.new_empty(saved.shape) if is_handed_back or not buffer.numel() else buffer
+            )
 
 
 def misfit(error: RuntimeError) -> Refusal:

@@ -16,7 +16,8 @@ from unittest.mock import patch
 from lightning.pytorch import Callback, Trainer
 
 from ...common.user_code import is_foreign_hook
-from .idle_rounds import ARGUMENTS_OF_THE_BATCH, Caller, NoBatch
+from .hook_calls import Caller
+from .idle_rounds import ARGUMENTS_OF_THE_BATCH, NoBatch
 
 _START, _END = ARGUMENTS_OF_THE_BATCH
 

@@ -22,6 +22,14 @@ def shared_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in module.named_parameters() if name not in ignored}
 
 
+def trains_only(module: nn.Module, weights: Collection[Tensor]) -> bool:
+    """It is asked in each step, and so spares itself the names that `parameters()` makes."""
+    for weight in module._parameters.values():
+        if weight is not None and weight.requires_grad and weight not in weights:
+            return False
+    return all(it is None or trains_only(it, weights) for it in module._modules.values())
+
+
 class CompletingDDP(DistributedDataParallel):
     """Replaces `find_unused_parameters=True`.
 
@@ -59,11 +67,11 @@ class CompletingDDP(DistributedDataParallel):
         # Two sparse gradients may share their values, which the reducer would divide twice.
         self._handles += [w.register_hook(Tensor.clone) for w in self._sparse if w.requires_grad]
         self.communication: tuple[object, Any] | None = None
-        self.shares_buffers = True  # rank 0's, before each step
+        self.keeps_own_buffers = False  # even between the epochs
         self.exchanges_in_forward = False  # whether the module has called a collective there
 
     def _check_sync_bufs_pre_fwd(self) -> bool:
-        return self.shares_buffers and super()._check_sync_bufs_pre_fwd()  # type: ignore[no-untyped-call]
+        return False  # that would replace what the other ranks' batches have added
 
     def _run_ddp_forward(self, *inputs: Any, **options: Any) -> Any:
         before = collectives_begun()
@@ -110,7 +118,7 @@ class CompletingDDP(DistributedDataParallel):
     def take_over(self, old: "CompletingDDP", loss: Tensor) -> None:
         """Stand in for `old` between its forward pass and the backward pass."""
         old.retire()
-        self.shares_buffers = old.shares_buffers
+        self.keeps_own_buffers = old.keeps_own_buffers
         if old.communication:
             self.register_comm_hook(*old.communication)
         prepare_for_backward(self, loss)
@@ -122,10 +130,9 @@ class CompletingDDP(DistributedDataParallel):
 
 
 def share_buffers(wrapper: DistributedDataParallel) -> None:
-    """Give all ranks rank 0's buffers, as `forward` does unless it was told not to."""
-    if wrapper.modules_buffers and getattr(
-        wrapper, "forward_sync_buffers", wrapper.broadcast_buffers
-    ):
+    """Give all ranks rank 0's buffers, as DDP's `forward` would unless it was told not to."""
+    wanted = getattr(wrapper, "forward_sync_buffers", wrapper.broadcast_buffers)
+    if wrapper.modules_buffers and wanted and not getattr(wrapper, "keeps_own_buffers", False):
         wrapper._sync_buffers()
 
 

@@ -15,14 +15,23 @@ from .patching import mix_into
 def showing_ranks(trainer: Trainer, ranks: int | None) -> Iterator[None]:
     """Within the block the Trainer has one node with that many devices, or with None its own."""
     before, vars(trainer)["shown_ranks"] = vars(trainer).get("shown_ranks"), ranks
-    mix_into(trainer, _Showing)
+    allow_showing(trainer)
     try:
         yield
     finally:
         vars(trainer)["shown_ranks"] = before
 
 
+def allow_showing(trainer: Trainer) -> None:
+    mix_into(trainer, _Showing)
+
+
 class _Showing(Trainer):
+    @property
+    def local_rank(self) -> int:
+        shown: int | None = vars(self).get("shown_rank")
+        return super().local_rank if shown is None else shown
+
     @property
     def world_size(self) -> int:
         return vars(self).get("shown_ranks") or super().world_size

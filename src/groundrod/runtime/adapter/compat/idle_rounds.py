@@ -12,18 +12,17 @@ from typing import Any
 from unittest.mock import patch
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.trainer import call
 from torchmetrics import Metric
 
 from ...common.errors import Refusal
 from ...parallel import peers
+from ...parallel.even_rows import rows_in
+from .hook_calls import hook_calls
 from .logged_values import whole_state
 from .stacks import collectives_begun
 
 ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
 _DEEPEST = 4  # of the containers in which a hook may keep its batch
-# It makes one call of a batch hook, from the hook's owner, its name, the hook and the arguments.
-Caller = Callable[[object, str, Any, Any], Any]
 
 
 class _NeedsTheBatch(Refusal):
@@ -45,10 +44,8 @@ class IdleRounds:
         self._trainer = trainer
         # Where a step holds collectives, an idle rank computes an earlier batch, with no weight.
         self.must_compute = False
-        # In the rounds that are watched, it makes each call of the code that runs for a batch.
-        self.onlooker: Callable[[object, str, Callable[[], Any]], Any] | None = None
-        self.is_watched = False
-        self._earlier: Any = None
+        self.exchanges = False  # whether those are the user's own
+        self.earlier: Any = None
         self._served: set[int] = set()  # the ranks that have had a batch
         self._rounds = 0
         self._exchanging: dict[tuple[int, str], tuple[Any, ...]] = {}  # hooks, with their arguments
@@ -67,26 +64,36 @@ class IdleRounds:
         """
         ranks = self._trainer.world_size
         self._rounds += 1
-        self._earlier = self._earlier if is_idle else batch
+        self.earlier = self.earlier if is_idle else batch
         if len(self._served) < ranks:
             self._served.update(number % ranks for number in numbers)
             if self.must_compute and len(self._served) < ranks:
                 lent = peers.gather(batch)[numbers.start % ranks]
-                self._earlier = lent if self._earlier is None else self._earlier
-        watches = self.is_watched = ranks > 1 and self._rounds.bit_count() == 1
+                self.earlier = lent if self.earlier is None else self.earlier
+        watches = ranks > 1 and self._rounds.bit_count() == 1
         caller = self._without_a_batch if is_idle else self._watch if watches else _as_given
         if around or is_idle or watches:
-            self._dispatch_by(partial(around, caller) if around else caller, this_round)
+            calls = hook_calls(self._trainer)
+            calls.of_the_round = partial(around, caller) if around else caller
+            this_round.callback(setattr, calls, "of_the_round", None)
         if not is_idle:
             return batch
         module = self._trainer.lightning_module
         if self.must_compute:
             this_round.enter_context(patch.object(module, "training_step", self._unrecorded()))
-            return self._earlier
+            return self.earlier
         for name in ("_on_before_batch_transfer", "_apply_batch_transfer_handler"):
             this_round.enter_context(patch.object(module, name, _as_it_is))
         this_round.enter_context(patch.object(module, "training_step", _skip))
         return ()
+
+    def if_uneven(self, batch: Any, number: int | None) -> list[Any]:
+        """Return the round's batches if one is short, and their rows can be spread anew."""
+        sizes = peers.gather(rows_in(self.earlier if number is None else batch))
+        if None in sizes or len(set(sizes)) == 1:
+            return []
+        ranks = (it for it in peers.gather((number, batch)) if it[0] is not None)
+        return [batch for _, batch in sorted(ranks, key=lambda it: it[0] or 0)]
 
     def _unrecorded(self) -> Callable[..., Any]:
         module = self._trainer.lightning_module
@@ -104,27 +111,13 @@ class IdleRounds:
         training_step.__wrapped__ = step  # type: ignore[attr-defined]  # for its signature
         return training_step
 
-    def _dispatch_by(self, caller: Callable[..., Any], this_round: ExitStack) -> None:
-        trainer, module = self._trainer, self._trainer.lightning_module
-        for dispatcher, owners, first in (
-            ("_call_callback_hooks", vars(trainer)["callbacks"], (trainer, module)),
-            ("_call_lightning_module_hook", [module], ()),
-        ):
-            ours = partial(_dispatch, vars(call)[dispatcher], caller, owners, first)
-            this_round.enter_context(patch.object(call, dispatcher, ours))
-
-    def observed(self, owner: object, name: str, call: Callable[[], Any]) -> Any:
-        return self.onlooker(owner, name, call) if self.onlooker and self.is_watched else call()
-
     def _watch(self, owner: object, name: str, hook: Callable[..., Any], args: Any) -> Any:
-        before, result = collectives_begun(), self.observed(owner, name, partial(hook, *args))
+        before, result = collectives_begun(), hook(*args)
         if collectives_begun() != before:
             self._exchanging[id(owner), name] = args[:-1]
         return result
 
     def _without_a_batch(self, owner: object, name: str, hook: Any, args: Any) -> Any:
-        if name not in ARGUMENTS_OF_THE_BATCH:
-            return hook(*args)
         if earlier := self._exchanging.get((id(owner), name)):  # the others will wait for it
             return hook(*earlier, args[-1])
         before = dict(vars(owner))
@@ -143,25 +136,6 @@ class IdleRounds:
             for items, length in lengths:
                 del items[length:]
         return result
-
-
-def _dispatch(
-    stock: Callable[..., Any],
-    caller: Callable[..., Any],
-    owners: list[Any],
-    first: tuple[Any, ...],
-    trainer: Trainer,
-    name: str,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    if name not in (*ARGUMENTS_OF_THE_BATCH, "on_after_backward"):
-        return stock(trainer, name, *args, **kwargs)
-    result = None
-    with patch.object(trainer.lightning_module, "_current_fx_name", name):
-        for owner in owners:
-            result = caller(owner, name, partial(getattr(owner, name), *first), args)
-    return result
 
 
 def _holds(values: list[Any], wanted: object) -> bool:

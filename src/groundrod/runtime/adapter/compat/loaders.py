@@ -12,7 +12,7 @@ from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter
 from torch._utils import ExceptionWrapper
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 from torch.utils.data._utils import worker
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 
@@ -67,6 +67,17 @@ def with_indices_from(loader: DataLoader[Any], source: object) -> DataLoader[Any
     """
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     return copy_of(loader, **{name: source})
+
+
+def without_distributed_sampler(loader: Any) -> Any:
+    """Return a copy with the rows of one process, where the ranks' would be padded to be equal."""
+    if not isinstance(loader, DataLoader) or type(loader.sampler) is not DistributedSampler:
+        return loader
+    own, batches = loader.sampler, copy.copy(loader.batch_sampler)
+    whole = DistributedSampler[Any](own.dataset, 1, 0, own.shuffle, own.seed)
+    if batches is not None:
+        replace(batches, "sampler", whole)
+    return copy_of(loader, sampler=whole, batch_sampler=batches)
 
 
 def copy_of(loader: DataLoader[Any], **changes: object) -> DataLoader[Any]:

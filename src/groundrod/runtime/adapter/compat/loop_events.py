@@ -38,8 +38,9 @@ class LoopListener:
     def after_batch_hooks(self) -> None: ...  # before its logs; only where they are pooled
     def after_batch(self) -> None: ...
     def before_validation(self) -> None: ...
-    def before_validation_loaders(self) -> None: ...  # these four come in the sanity check too
+    def before_validation_loaders(self) -> None: ...  # these five come in the sanity check too
     def before_validation_batches(self) -> None: ...
+    def after_validation_loader(self) -> None: ...  # from which a second pass may start
     def after_validation_batches(self) -> None: ...
     def after_validation_hooks(self) -> None: ...  # after on_validation_epoch_end
     def after_validation(self) -> None: ...
@@ -92,7 +93,7 @@ def listeners(trainer: Trainer) -> list[LoopListener]:
         everyone = vars(trainer).get("listeners", {}).values()
         found = [each for each in everyone if each in callbacks or not isinstance(each, Callback)]
         known = vars(trainer)["listening"] = [*callbacks], found
-    return known[1]  # type: ignore[no-any-return]
+    return known[1]
 
 
 def end_even_if_done(trainer: Trainer) -> None:
@@ -209,14 +210,13 @@ class _Validation(_EvaluationLoop):
             listener.before_validation_batches()
 
     def _store_dataloader_outputs(self) -> None:
-        # With several loaders this is called between them too, but not by every rank alike.
-        if self.num_dataloaders == 1:
-            _announce_last_batch(self.trainer)
+        for listener in listeners(self.trainer):
+            listener.after_validation_loader()
         super()._store_dataloader_outputs()
 
     def on_run_end(self) -> Any:
-        if self.num_dataloaders != 1:
-            _announce_last_batch(self.trainer)
+        for listener in listeners(self.trainer):
+            listener.after_validation_batches()
         return super().on_run_end()
 
     def _on_evaluation_epoch_end(self) -> None:
@@ -226,8 +226,3 @@ class _Validation(_EvaluationLoop):
         for listener in listeners(self.trainer):
             listener.after_validation_hooks()
         connector.on_epoch_end()
-
-
-def _announce_last_batch(trainer: Trainer) -> None:
-    for listener in listeners(trainer):
-        listener.after_validation_batches()

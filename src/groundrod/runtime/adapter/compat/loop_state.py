@@ -77,7 +77,7 @@ def step_is_due(trainer: Trainer) -> bool:
 
 
 def logs_this_step(trainer: Trainer) -> bool:
-    return step_is_due(trainer) and trainer._logger_connector.should_update_logs
+    return trainer._logger_connector.should_update_logs and step_is_due(trainer)
 
 
 def fetches_ahead(trainer: Trainer) -> bool:

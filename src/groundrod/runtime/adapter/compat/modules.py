@@ -1,6 +1,6 @@
 """Patches and private names of modules, tensors and schedulers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -28,27 +28,6 @@ def compile_training_step(module: LightningModule, mode: str | None) -> None:
     """
     replace(module, "training_step", torch.compile(module.training_step, mode=mode))
     replace(module, "log", torch.compiler.disable(module.log))
-
-
-def on_each_log(module: LightningModule, note: Callable[[str, Any, dict[str, Any]], None]) -> None:
-    """Wrap the module's `log`, which no hook sees, to note each name, value and options."""
-    stock = module.log
-
-    def log(name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        note(name, value, kwargs)
-        stock(name, value, *args, **kwargs)
-
-    replace(module, "log", log)
-
-
-def on_each_batch(module: LightningModule, convert: Callable[[Any, int], Any]) -> None:
-    """Wrap what calls `on_before_batch_transfer`. `convert` also gets the loader's number."""
-    stock = module._on_before_batch_transfer
-
-    def before_transfer(batch: Any, dataloader_idx: int = 0) -> Any:
-        return stock(convert(batch, dataloader_idx), dataloader_idx)
-
-    replace(module, "_on_before_batch_transfer", before_transfer)
 
 
 def buffers_of(layer: torch.nn.Module) -> dict[str, Any]:

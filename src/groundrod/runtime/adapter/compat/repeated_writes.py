@@ -32,10 +32,21 @@ class RepeatedWrites:
         self._made: dict[Path, None] = {}
         self._copies: dict[Path, Path] = {}
         self._open: list[tuple[IO[Any], Path]] = []
-        self._scratch = tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True)
+        self._within = within
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._patches: ExitStack | None = None
-        audit_events.hear(("os.mkdir", "open"), self._hear)
+        self._listen()
         native_writes.hear_native_writes()
+
+    def _listen(self) -> None:
+        self._folder()  # now, or it would be taken for one of the user's
+        audit_events.hear(("os.mkdir", "open"), self._hear)
+
+    def _folder(self) -> str:
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(
+            dir=self._within, ignore_cleanup_errors=True
+        )
+        return self._scratch.name
 
     def begin(self) -> None:
         if self._patches:
@@ -106,7 +117,8 @@ class RepeatedWrites:
     def remove_strays(self, kept: Collection[Path] = ()) -> None:
         """Remove what only this process has made, such as a folder that is named by the time."""
         self.end()
-        self._scratch.cleanup()
+        if self._scratch:
+            self._scratch.cleanup()
         for path in (it for it in reversed(self._made) if it not in kept):
             with suppress(OSError):  # a folder stays if anyone else has put something in it
                 path.rmdir() if path.is_dir() else path.unlink()
@@ -139,7 +151,7 @@ class RepeatedWrites:
         return copy
 
     def _private(self, path: Path) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch.name), path.name)
+        return Path(tempfile.mkdtemp(dir=self._folder()), path.name)
 
     def _open_file(
         self, stock: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any

@@ -84,6 +84,12 @@ class PooledResults(_ResultCollection):
             while self._borrowed:
                 self._borrowed.pop().reset()
 
+    def forget_batches(self) -> None:
+        for key in [key for key, it in self.items() if is_of_a_batch(it.meta.fx)]:
+            del self[key]
+        self._pooled = {key: it for key, it in self._pooled.items() if key[0] in self}
+        self._borrowed.clear()
+
     def tick(self) -> None:
         self._ticks += 1
 
@@ -140,8 +146,12 @@ class PooledResults(_ResultCollection):
         connector, to_log = trainer._logger_connector, dict[str, Any]()
         _enter(logged, value, connector._callback_metrics, to_log, connector._progress_bar_metrics)
         connector._logged_metrics.update(to_log)
-        if logged.loader is not None:  # the loop has stored this rank's own; the first entry wins
-            trainer.fit_loop.epoch_loop.val_loop._logged_outputs.insert(0, to_log)
+
+
+def is_of_a_batch(hook: str) -> bool:
+    """The others that may log come once, at the start or the end of an epoch or a stage."""
+    once = ("epoch_start", "epoch_end", "train_start", "validation_start")
+    return not hook.partition(".")[0].endswith(once)
 
 
 def _enter(logged: Logged, value: Tensor, for_callbacks: Any, for_logger: Any, bar: Any) -> None:

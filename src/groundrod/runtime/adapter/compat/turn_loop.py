@@ -16,8 +16,7 @@ from unittest.mock import patch
 
 from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Trainer
-from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
-from lightning.pytorch.loops import evaluation_loop as evaluation_module
+from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.loops import fit_loop as fit_module
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.optimization.automatic import ClosureResult, _AutomaticOptimization
@@ -25,10 +24,12 @@ from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batch
 from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities import CombinedLoader
 
+from ...parallel.even_rows import share_of
 from ...parallel.random_streams import seeded_next
 from ...parallel.rounds import Rounds
 from .counted_hooks import CountedHooks
 from .first_devices import showing_ranks
+from .hook_calls import forget_hook_calls
 from .idle_rounds import IdleRounds
 from .loop_events import listeners, mix_into_loop
 from .patching import wrap
@@ -37,9 +38,6 @@ from .patching import wrap
 class Dealer(Protocol):
     def readers(self, loaders: list[Any], fetches_itself: bool) -> list[Any]:
         """Return what to read in place of each training loader. It may end the turns."""
-
-    def validation_batches(self, loader: Any, limited: Callable[[float], float]) -> float:
-        """Return this rank's count. `limited` applies `limit_val_batches` to a length."""
 
 
 class Turns:
@@ -50,14 +48,13 @@ class Turns:
         self.rounds: Rounds | None = None
         self.numbers = range(0)  # of the batches in the latest round
         self.own: int | None = None
+        self.is_cut = False  # whether the round has been ended before its last batch
         self.idle = IdleRounds(trainer)
         self.counted_hooks: CountedHooks | None = None  # where a round is not one counted batch
         self.ranks_average = True  # their gradients, or else they add them up
         self._defined: tuple[int, Any] | None = None  # while the Trainer counts rounds
         vars(trainer)["turns"] = self
-        loop = trainer.fit_loop.epoch_loop
         mix_into_loop(trainer.fit_loop, _Fit)
-        mix_into_loop(loop.val_loop, _Validation)
         wrap(trainer.strategy, "setup_optimizers", _with_the_runs_counts, turns_of)
 
     def take(self, rounds: Rounds) -> None:
@@ -69,6 +66,7 @@ class Turns:
     def remove(self) -> None:
         self.count_rounds(False)
         vars(self.trainer).pop("turns", None)
+        forget_hook_calls(self.trainer)
 
     @property
     def closes_step(self) -> bool:
@@ -121,11 +119,16 @@ class Turns:
         assert every
         return (((done // unit + earlier) // every + 1) * every - earlier) * unit
 
+    def end_after(self, number: int) -> None:
+        """That batch has asked to stop, so one process would compute no later one."""
+        if number + 1 < self.numbers.stop and self.trainer.fit_loop._can_stop_early:
+            self.numbers, self.is_cut = range(self.numbers.start, number + 1), True
+
     def begin_round(self, numbers: range) -> None:
         assert self.rounds
         rounds, progress = self.rounds, self.trainer.fit_loop.epoch_loop.batch_progress
         self.numbers, self.own = numbers, rounds.own(numbers, self.trainer.global_rank)
-        self.counted_hooks = None
+        self.counted_hooks, self.is_cut = None, False
         if not rounds.as_counted:  # the loop then adds one to each
             self.counted_hooks = CountedHooks(self.trainer, numbers, rounds.unit, self.as_defined)
             progress.current.increment_by(rounds.count(numbers.stop) - 1 - progress.current.ready)
@@ -216,6 +219,15 @@ class TurnFetcher(_PrefetchDataFetcher):
             self.done = False
         turns.begin_round(numbers[: len(fetched)])
         batch = None if turns.own is None else fetched[turns.own - numbers.start][0]
+        if (
+            turns.idle.exchanges
+            and self.done
+            and (batches := turns.idle.if_uneven(batch, turns.own))
+        ):
+            if rounds.as_counted:  # every rank gets a share
+                turns.begin_round(numbers)
+            place = 0 if turns.own is None else turns.own - numbers.start
+            batch = turns.idle.earlier = share_of(batches, len(turns.numbers), place)
         around = turns.counted_hooks.call if turns.counted_hooks else None
         is_idle = turns.own is None
         return turns.idle.enter(self.this_round, batch, is_idle, turns.numbers, around), 0, 0
@@ -325,7 +337,17 @@ def _at_the_rounds_end(trainer: Trainer) -> Any:
     return _AS_IT_IS
 
 
+class _Cut(Exception):
+    pass
+
+
 class _Optimization(_AutomaticOptimization):
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().run(*args, **kwargs)
+        except _Cut as cut:  # no step is taken
+            return cut.args[0].asdict()
+
     def _make_zero_grad_fn(self, batch_idx: int, optimizer: Any) -> Callable[[], None] | None:
         if (turns := in_rounds(self.trainer)) and turns.rounds:
             if turns.numbers.start % turns.rounds.per_step:
@@ -352,12 +374,14 @@ class _Optimization(_AutomaticOptimization):
         rounds, number = turns.rounds, turns.numbers.start if turns.own is None else turns.own
         step = partial(super()._training_step, kwargs)
         if rounds.as_counted:
-            result: ClosureResult = turns.idle.observed(None, "training_step", step)
+            result: ClosureResult = step()
         else:
             if "batch_idx" in kwargs:
                 kwargs["batch_idx"] = number // rounds.unit
             with turns.as_defined(number + 1):
-                result = turns.idle.observed(None, "training_step", step)
+                result = step()
+        if turns.is_cut:
+            raise _Cut(result)
         for listener in listeners(self.trainer) if turns.some_are_idle else ():
             listener.after_forward_with_idle_ranks()
         divisor = rounds.ranks if turns.ranks_average else 1
@@ -365,20 +389,3 @@ class _Optimization(_AutomaticOptimization):
         if weight != 1 and result.closure_loss is not None:
             result.closure_loss = result.closure_loss * weight  # the hooks get `loss`, which stays
         return result
-
-
-class _Validation(_EvaluationLoop):
-    def setup_data(self) -> None:
-        if (turns := turns_of(self.trainer)) is None:
-            return super().setup_data()
-        known = self._max_batches
-        with patch.object(evaluation_module, "_parse_num_batches", _unlimited):
-            super().setup_data()
-        if self._max_batches is not known and self._combined_loader is not None:
-            limit = self.trainer.limit_val_batches
-            limited = partial(_parse_num_batches, self._stage, limit_batches=limit)
-            self._max_batches = [
-                turns.dealer.validation_batches(loader, limited)
-                for loader in self._combined_loader.flattened
-            ]
-        return None

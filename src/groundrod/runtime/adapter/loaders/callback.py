@@ -15,18 +15,25 @@ from ...parallel.dealing import Rules
 from ...parallel.dealt_stream import DealtStream
 from ...parallel.random_streams import seed_of
 from ...parallel.readers import ScheduleReader, StreamReader, StreamSeed
+from ...parallel.rounds import Rounds
 from ...parallel.row_order import RowOrder
 from ...parallel.schedule import Schedule, index_source, rules_for, splits_itself
+from ...parallel.shares import Gives, Share, Way
 from ..compat import loop_events, loop_state
-from ..compat.loaders import seed_each_fetch, set_sampler_epoch, with_indices_from
+from ..compat.loaders import (
+    seed_each_fetch,
+    set_sampler_epoch,
+    with_indices_from,
+    without_distributed_sampler,
+)
 from ..compat.strategies import on_each_loader
-from ..steps import Steps
+from ..steps import OWN_DATA, Steps
 from .attribute_state import AttributeState, kept_generators
 from .workers import prepare_workers, with_workers, without_repeating_workers
 
 
 class LoaderSetup(Callback, loop_events.LoopListener):
-    """`even_training` and `even_validation` say where the ranks need equally many batches.
+    """`even_training` says whether the ranks need equally many batches.
 
     `workers` replaces each loader's own number. Only a `fit` has `steps`.
     """
@@ -36,18 +43,17 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         seed: int,
         split: bool,
         even_training: bool,
-        even_validation: bool,
         workers: int | None = None,
         steps: Steps | None = None,
     ) -> None:
         self._seed, self._workers, self._steps = seed, workers, steps
         self._split = split
-        self._even_training, self._even_validation = even_training, even_validation
+        self._even_training = even_training
         self._several_in_a_step = False
         self._stream_seeds: dict[int, StreamSeed] = {}
         self.training_readers: list[ScheduleReader | StreamReader] = []
         self._begun = False  # before this epoch's hooks
-        self.only_repeat: set[int] = set()  # validation loaders with no batch for this rank
+        self._validation_readers: dict[int, tuple[Any, Any, Gives]] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
@@ -62,6 +68,9 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         trainer, seed = self._trainer, None
         if self._workers is not None:
             loader = with_workers(loader, self._workers)
+        validates = bool(self._steps) and not trainer.training
+        if validates and trainer.world_size > 1:
+            loader = without_distributed_sampler(loader)
         if (schedule := self._schedule(loader)) is not None:
             loader = with_indices_from(loader, schedule)
             loader.generator = torch.Generator()  # for the workers' seeds; the sampler has its own
@@ -70,9 +79,9 @@ class LoaderSetup(Callback, loop_events.LoopListener):
                 loader = without_repeating_workers(loader, trainer.global_rank)
             elif trainer.training:
                 loader.dataset.passes = trainer.current_epoch
-            elif not self._even_validation:
-                loader.dataset.allow_uneven()
-            if trainer.training:
+            else:
+                loader.dataset.give_all()
+            if trainer.training or validates:
                 loader.generator = loader.generator or torch.Generator()
                 seed = self._stream_seeds[id(loader)] = StreamSeed()
         prepare_workers(loader, trainer.global_rank, seed)
@@ -89,6 +98,8 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         parts = {"sampler": source, "dataset": dataset, "collate": loader.collate_fn}
         state = AttributeState(parts, dataset) if trainer.training else None
         place, kept = (trainer.global_rank, trainer.world_size), partial(kept_generators, loader)
+        if self._steps and not trainer.training and not rules:
+            place = 0, 1  # so that only the data can make the ranks' batches differ
         return Schedule(loader, self._seed, *place, rules, state, kept)
 
     def _rules(self, loader: DataLoader[Any]) -> Rules | None:
@@ -99,7 +110,7 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         wanted = ranks > 1 and (self._split or is_helpers)
         if not wanted or splits_itself(loader, trainer.global_rank, ranks):
             return None
-        even = self._even_training if training else self._even_validation
+        even = self._even_training and training
         return rules_for(index_source(loader), ranks, even, training and self._several_in_a_step)
 
     def readers(self, loaders: list[Any], fetches_itself: bool) -> list[Any]:
@@ -113,7 +124,7 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         if fetches_itself:
             steps.end_turns("its training_step fetches its own batches")
         elif steps.rounds and trainer.world_size > 1 and not self._are_one_process(loaders):
-            steps.end_turns("each rank's loader gives it data of its own")
+            steps.end_turns(OWN_DATA)
         for stream in () if steps.rounds else streams:
             stream.rank = trainer.global_rank
         for loader in loaders:
@@ -174,21 +185,48 @@ class LoaderSetup(Callback, loop_events.LoopListener):
             if (schedule := schedule_of(loader)) is not None:
                 schedule.end_epoch(whole=repr(trainer.limit_train_batches) == "1.0")
 
-    def validation_batches(self, loader: Any, limited: Callable[[float], float]) -> float:
-        """Return this rank's share of the batches that the limit leaves on any devices."""
-        trainer, schedule, length = self._trainer, schedule_of(loader), sized_len(loader)
+    def shares(
+        self, loaders: list[Any], limited: Callable[[float], float], way: Way
+    ) -> list[Share]:
+        """Return what to read for each validation loader. All ranks call this together."""
+        trainer, shares, known = self._trainer, [], self._validation_readers
         assert self._steps
-        self.only_repeat.discard(id(loader))
-        if schedule is None or not schedule.is_dealt or not length:
-            return limited(inf if length is None else length)
-        whole, unit, ranks = schedule.length_alone(), self._steps.unit, trainer.world_size
-        wanted = int(limited(-(-whole // unit))) * unit
-        own = len(range(trainer.global_rank, wanted, ranks))
-        if schedule.only_repeats or (wanted < whole and not own):
-            self.only_repeat.add(id(loader))
-        if wanted >= whole:
-            return length
-        return -(-wanted // ranks) if self._even_validation else max(own, 1)
+        unit, place = self._steps.unit, (trainer.global_rank, trainer.world_size)
+        self._validation_readers = {}
+        for number, loader in enumerate(loaders):
+            identity = self._seed, trainer.current_epoch, 1 + trainer.global_step, number
+            found = known.get(id(loader)) or self._validation_reader(loader, *identity)
+            _, reader, gives = self._validation_readers[id(loader)] = found
+            if isinstance(reader, StreamReader):
+                _reseed(loader, *identity)
+                reader.begin(*identity)
+            if reader is not loader:
+                reader.rewind()
+            whole = sized_len(loader)
+            if gives == "own":
+                lengths = peers.gather(whole)
+                whole = None if None in lengths else len(lengths) * max(map(int, lengths))  # type: ignore[arg-type]
+            wanted = limited(inf if whole is None else -(-whole // unit)) * unit
+            length = wanted if whole is None else min(wanted, whole)
+            shares.append(Share(reader, gives, length, way, *place, trainer.strategy.root_device))
+        return shares
+
+    def _validation_reader(self, loader: Any, *identity: int) -> tuple[Any, Any, Gives]:
+        """A loader that is not dealt shows by its first batch whether each rank has all of it."""
+        ranks, schedule = self._trainer.world_size, schedule_of(loader)
+        if schedule is not None and ranks == 1:
+            return loader, loader, "all"
+        if schedule is not None and schedule.has_rules:
+            schedule.take_turns(Rounds(ranks, ranks))
+            return loader, ScheduleReader(loader, schedule), "numbered"
+        seed = self._stream_seeds.pop(id(loader), None) or StreamSeed()
+        reader = StreamReader(loader, seed, kept_generators(loader))
+        _reseed(loader, *identity)
+        reader.begin(*identity)
+        if ranks == 1 or len(set(peers.gather((reader.peek(), sized_len(loader))))) == 1:
+            return loader, reader, "all"
+        reader.rank = self._trainer.global_rank
+        return loader, reader, "own"
 
     def before_validation_loaders(self) -> None:
         for number, loader in enumerate(loop_state.validation_loaders(self._trainer)):

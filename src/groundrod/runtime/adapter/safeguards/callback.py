@@ -7,10 +7,12 @@ from lightning.pytorch.trainer.states import TrainerStatus
 from torch import Tensor
 
 from ...common.config.settings import Checks
+from ..compat.hook_calls import forget_hook_calls
 from ..compat.loop_state import train_loaders, validation_loaders
 from ..compat.turn_loop import in_rounds
 from .alarm import Alarm
 from .drift import check_one_model
+from .edits import Edits
 from .finite import FiniteCheck
 from .prepared_state import check_prepared_state
 from .repeated_rows import SAMPLED_BATCHES, RowSample
@@ -32,7 +34,17 @@ class Safeguards(Callback):
         self._training_rows: RowSample | None = None
         self._validation_rows: RowSample | None = None
         self._validated = False
+        self._edits: Edits | None = None
+        self._first_step: int | None = None  # until it has been taken
         self._epochs = 0  # that this call of fit has begun
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._on and trainer.world_size > 1 and _in_lockstep(trainer):
+            self._edits = Edits(trainer)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        forget_hook_calls(trainer)
+        self._edits = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on:
@@ -40,6 +52,7 @@ class Safeguards(Callback):
             if trainer.world_size > 1:
                 check_prepared_state(trainer, self._alarm)
             self._epochs, self._validated = 0, False
+            self._first_step = trainer.global_step
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._epochs:  # here, because the module's on_train_epoch_end comes after a callback's
@@ -52,6 +65,9 @@ class Safeguards(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
+        if self._first_step is not None and trainer.global_step > self._first_step:
+            self._first_step = None
+            self._compare_ranks(trainer, "after the first step")
         if rows := self._training_rows:
             rows.add(batch)
             if rows.batches == SAMPLED_BATCHES and _in_lockstep(trainer):
@@ -101,8 +117,8 @@ class Safeguards(Callback):
 
     def _compare_ranks(self, trainer: Trainer, when: str) -> None:
         running = trainer.state.status == TrainerStatus.RUNNING  # or the ranks may have ended
-        if self._on and running and trainer.world_size > 1 and _in_lockstep(trainer):
-            check_one_model(trainer, self._alarm, when)
+        if self._edits and running and trainer.world_size > 1:
+            check_one_model(trainer, self._alarm, when, self._edits.take())
 
 
 def _sample(trainer: Trainer, loaders: list[Any], stage: str) -> RowSample | None:

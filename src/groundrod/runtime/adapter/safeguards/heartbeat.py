@@ -18,7 +18,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from ...common import scratch
 from ...common.processes import ignore_terminal
 from ...common.protocol.channel import ask, is_answered_here
-from ...common.protocol.messages import Beat, Phase
+from ...common.protocol.messages import OUTSIDE, Beat, Phase
 from ...common.user_code import own_stack, users_line
 from ..compat import loop_events, stacks
 
@@ -127,7 +127,7 @@ def waiting_place(frames: Sequence[traceback.FrameSummary]) -> str:
     if line := users_line(frames):
         return line
     stage = next((words for name, words in _STAGES.items() if name in names), "the Trainer's loop")
-    return f"{stage}, outside your code"
+    return f"{stage}, {OUTSIDE}"
 
 
 def current() -> Heartbeat:

@@ -11,6 +11,7 @@ Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
 ProjectName = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune"]
+Way = Literal["mean", "sum", "max", "min", "first", "own"]
 Checks = Literal["stop", "warn", "off"]
 Direction = Literal["min", "max"]
 Sharing = Literal["auto", "shared", "private"]
@@ -52,6 +53,15 @@ class RunSettings(BaseModel, frozen=True):
         default=False,
         description="Whether ranks add up gradients in the order of their batches. That is slower, "
         "and gives the weights of one process bit for bit.",
+    )
+    combine: Way | dict[str, Way] | None = Field(
+        default=None,
+        description="How the ranks combine a buffer or an attribute that each batch both reads and "
+        "changes: `mean`, `sum`, `max`, `min`, `first` or `own`. A mapping gives that by its name.",
+    )
+    split_validation: bool = Field(
+        default=True,
+        description="Whether the ranks share validation's batches where that is seen to be safe.",
     )
     monitor: Text | None = Field(
         default=None,

@@ -24,6 +24,8 @@ def repairs(request: Request, strategy: str, ranks: int) -> list[str]:
     applies = {
         "each loader's batches are dealt to the ranks": request.splits_data,
         "metrics are pooled by name": True,
+        "validation is split while its batches only log and update metrics": True,
+        "lists, counters and buffers cover all ranks' batches": strategy != "hogwild",
         "gradients follow frozen and unused parameters": strategy.startswith("ddp"),
     }
     return [name for name, yes in applies.items() if yes]
@@ -37,6 +39,8 @@ def safeguards(request: Request, strategy: str, ranks: int, backend: str | None)
         "a monitor that is not logged": True,
         "streams read twice": True,
         "state that only some ranks have": ranks > 1,
+        "ranks with different data": ranks > 1 and request.splits_data,
+        "a schedule for one device": ranks > 1 and strategy != "hogwild",
         "ranks that drift apart": ranks > 1 and strategy != "hogwild",
         "ranks that wait in different places": ranks > 1 and backend == "gloo",
     }

@@ -106,6 +106,7 @@ class TrainingStarted(Question[None]):
 # starting: up to the first batch's end. stepping: from one training batch to the next.
 Phase = Literal["starting", "stepping", "between", "ended"]
 # What a rank's stack shows it to be busy with.
+OUTSIDE = "outside your code"  # how the place of a waiting rank ends, if it is no line
 Activity = Literal["computing", "compiling", "waiting for ranks", "waiting for data"]
 
 

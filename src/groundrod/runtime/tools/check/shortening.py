@@ -31,7 +31,7 @@ def shortened(config: Config, take: Take) -> Config:
     per_step = config.run.batches_per_step
     per_step = per_step and (2 if take.paired or take.ranks > 1 else min(per_step, 2))
     together = take.ranks if per_step and not take.paired else 1  # a limit is then all ranks'
-    limits = {"train": BATCHES, "val": take.validation_batches * together, "test": 2}
+    limits = {"train": BATCHES, "val": 2 * together, "test": 2}
     for stage, most in limits.items():
         own = given.get(name := f"limit_{stage}_batches")
         given[name] = own if own == 0 else most

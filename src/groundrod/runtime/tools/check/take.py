@@ -64,7 +64,6 @@ class Take:
     on_gpu: bool = False
     checkpoint: Path | None = None  # to resume from
     tests: bool = False  # whether the test follows
-    validation_batches: int = 2
     hash_seed: int | None = None  # another than the command's, which takes a new process
     full_size: bool = False  # as a run would be, until rank 0 says that it has finished
 

@@ -1,19 +1,18 @@
-"""The rehearsal on two ranks: the safeguards, then rows, steps and metrics beside one process's."""
+"""The rehearsal on two ranks: the safeguards, then rows and steps beside one process's."""
 
 from dataclasses import replace
 
-from .comparison import compare_metrics, compare_rows
+from .comparison import compare_rows
 from .findings import Verdict, count
 from .sending import Asked
 from .stage import Stage
 from .step_comparison import compare_steps
 from .steps_taken import StepNotes
-from .survey import Batch, Census, Scores, Survey
+from .survey import Census, Survey
 from .take import Record, Take
 
 FAILS = "on several ranks"
-_KINDS = ("drift", "repeats", "partial score", "prepared", "all_gather")
-_BATCHES_OF_A_RANK = 4
+_KINDS = ("drift", "repeats", "prepared", "state", "data", "schedule", "cut", "logs")
 
 
 def rehearse(stage: Stage, first: Record) -> Verdict:
@@ -41,19 +40,13 @@ def rehearse(stage: Stage, first: Record) -> Verdict:
 
 
 def _compare(stage: Stage, verdict: Verdict, both: Record) -> None:
-    """Have one process and two ranks read all rows, and validate with the same weights."""
-    two = stage.hold(Take([Survey([])], ranks=2, validation_batches=_BATCHES_OF_A_RANK))
-    one = stage.hold(Take([Survey(two.all(Batch))], validation_batches=2 * _BATCHES_OF_A_RANK))
-    rows = compare_rows(one.all(Census), two.all(Census))
-    metrics = compare_metrics(one.all(Scores), two.all(Scores))
-    named = {it.where for it in verdict.findings}
-    scored = " ".join(it.problem.problem for it in both.warnings if it.kind.startswith("partial"))
-    for part in (rows, metrics):
-        verdict.add(*(replace(it, fails=FAILS) for it in part.findings if it.where not in named))
-        verdict.unchecked += part.unchecked
-    # A measured difference says more than the safeguard's guess from a name.
-    if scored and metrics.findings:
-        guesses = both.safeguards(FAILS, "partial score")
-        verdict.findings = [it for it in verdict.findings if it not in guesses]
+    """Have one process and two ranks read all rows."""
+    two, one = (stage.hold(Take([Survey()], ranks=ranks)) for ranks in (2, 1))
+    rows, named = (
+        compare_rows(one.all(Census), two.all(Census)),
+        {it.where for it in verdict.findings},
+    )
+    verdict.add(*(replace(it, fails=FAILS) for it in rows.findings if it.where not in named))
+    verdict.unchecked += rows.unchecked
     if (crash := one.crash or two.crash) and not both.crash:
-        verdict.unchecked.append(f"metrics before any training: {crash.problem}")
+        verdict.unchecked.append(f"the rows of an epoch: {crash.problem}")

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from ...adapter.checkpointing.reading import weights_only
 from ...adapter.compat.loaders import predict_with_loaders_as_given
 from ...adapter.compat.modules import replace_hook
+from ...adapter.helpers.callback import job_for
+from ...adapter.helpers.team import Devices, Team
 from ...adapter.task import Task
 from ...common.errors import Refusal
 from .columns import Columns, Lists, columns, forwards_columns, steps_columns
@@ -50,13 +53,17 @@ class Predictor(Callback):
         self._predict(trainer, datamodule=data)
 
     @torch.no_grad()
-    def from_files(self, batches: FileBatches) -> None:
+    def from_files(self, batches: FileBatches, devices: Devices) -> None:
         """Use no Trainer, whose hooks would expect more than the bare inputs of `read_input`."""
-        model, step = self._task.model, None
-        for number, (sources, batch) in enumerate(batches):
-            on_device = move_data_to_device(batch, model.device)
-            step = step or self._step_for(on_device)
-            self._write(sources, step(on_device, number), len(sources["file"]))
+        model, team = self._task.model, Team(devices)
+        with closing(team):
+            for number, (sources, batch) in team.ahead(
+                enumerate(batches), lambda it: (it[1][1], it[:1])
+            ):
+                on_device = move_data_to_device(batch, model.device)
+                team.job = team.job or job_for(model, self._step_for(on_device))
+                outputs = team.result((number,), partial(team.job.step, model, on_device, number))
+                self._write(sources, outputs, len(sources["file"]))
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._names = self._names or self._task.class_names()
@@ -101,7 +108,7 @@ class Predictor(Callback):
     def _write(self, sources: Columns, outputs: Any, rows: int) -> None:
         self._table.add(sources, self._columns(outputs, rows))
 
-    def _step_for(self, batch: Any) -> Callable[[Any, int], Any]:
+    def _step_for(self, batch: Any) -> Callable[[LightningModule, Any, int], Any]:
         """Choose `forward` where `predict_step` was written for batches that have labels too."""
         model = self._task.model
         step = partial(_predict_step, model)
@@ -118,7 +125,7 @@ class Predictor(Callback):
                     f"read_input returns: {error}",
                     file=sys.stderr,
                 )
-        return step if self._has_step else partial(_forward, model)
+        return _predict_step if self._has_step else _forward
 
 
 def _predict_step(model: LightningModule, batch: Any, number: int) -> Any:

@@ -18,6 +18,7 @@ from ...common.planning.plan import Plan
 from ...common.planning.rules import make_plan
 from ...common.storage.run_folder import RunFolder
 from ...entries.machine import gather_facts
+from ...entries.placement import further_devices
 from ...entries.planner import request_of
 from ...entries.targets import check_targets
 from ...entries.trainer_factory import TrainerFactory
@@ -39,7 +40,7 @@ class TrainedRun:
         self.checkpoint = chosen_checkpoint(folder, config)
         with redirect_stdout(sys.stderr):  # predict's output is CSV, whatever a task prints
             check_targets(config)
-            self._plan = _plan_one_process(config)
+            self._plan = _plan_for_one_trainer(config)
             prepare_process(self._plan)
             self._restored = RestoredTask(self.checkpoint, config)
         self._task = self._restored.task
@@ -82,7 +83,7 @@ class TrainedRun:
                         print(f"note: {hook}")
                     table.bar.total = len(batches.files)
                     task.model.to(self._plan.accelerator)
-                    predictor.from_files(batches)
+                    predictor.from_files(batches, further_devices(self._plan))
         failures = batches.failures if batches else 0
         if not table.rows and not failures:
             print("note: there is no row, as no sample gave an output.", file=sys.stderr)
@@ -120,11 +121,15 @@ class TrainedRun:
         return path
 
 
-def _plan_one_process(config: Config) -> Plan:
+def _plan_for_one_trainer(config: Config) -> Plan:
+    """Further devices only help, and only if the command line asks for them."""
     # A strategy node may be for a machine that this one is not.
     alone = replace(config, trainer=config.trainer | {"strategy": "single"})
-    facts, request = replace(gather_facts(), cluster=None), request_of(alone)
-    request = replace(request, devices=1, gpu_ids=None, num_nodes=1)
+    facts, request = replace(gather_facts(), cluster=None), replace(request_of(alone), num_nodes=1)
+    if not config.origins.on_command_line("trainer.devices"):
+        request = replace(request, devices=1, gpu_ids=None)
+    elif request.devices != 1:
+        request = replace(request, strategy="ddp_spawn", start_method="auto", backend=None)
     typed = config.origins.on_command_line("trainer.accelerator")
     if not typed and request.accelerator != "cpu":  # it may have trained on another machine
         request = replace(request, accelerator="auto")

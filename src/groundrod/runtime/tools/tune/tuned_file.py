@@ -140,7 +140,7 @@ class _Quoted(str):
 
 class _Dumper(yaml.SafeDumper):
     def plain(self, text: _Plain) -> yaml.Node:
-        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call, unused-ignore]
         return self.represent_scalar(tag, str(text))
 
     def quoted(self, text: _Quoted) -> yaml.Node:

@@ -1,0 +1,180 @@
+"""Patches that show the user's code one process, although there are several ranks.
+
+A rank that has all of one process's data must not gather it again. So the default process group
+is one that holds only this rank, and Lightning counts one device.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache, partial
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning_utilities.core.rank_zero import rank_zero_only
+from torch import distributed
+
+from ...parallel.peers import without_gloos_greeting
+from .first_devices import allow_showing
+from .metric_states import unsynced
+
+_ABSENT = object()
+_Change = tuple[Any, str, Any]
+
+
+class FurtherRank(int):
+    """As a place among gathered rows it is 0. Asked whether it is the first rank, it says no."""
+
+    __hash__ = int.__hash__
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return False
+
+    def __ne__(self, other: object) -> bool:
+        return True
+
+    def __gt__(self, other: int) -> bool:
+        return other <= 0
+
+    def __le__(self, other: int) -> bool:
+        return other > 0
+
+
+class View(AbstractContextManager[None]):
+    """A set of attributes that hold within the block. It is quick enough for each batch."""
+
+    current: "View | None" = None
+
+    def __init__(self, changes: list[_Change], *others: AbstractContextManager[Any]) -> None:
+        self._changes, self._others = changes, (unsynced, *others)
+        self._before: list[_Change] = []
+
+    def __enter__(self) -> None:
+        View.current = self
+        self._before = [(owner, name, _swap(owner, name, it)) for owner, name, it in self._changes]
+        for other in self._others:
+            other.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        View.current = None
+        for other in self._others:
+            other.__exit__(None, None, None)
+        for change in self._before:
+            _swap(*change)
+
+
+def _swap(owner: Any, name: str, value: Any) -> Any:
+    if not isinstance(owner, dict):
+        before = getattr(owner, name)
+        setattr(owner, name, value)
+        return before
+    before = owner.pop(name, _ABSENT)
+    if value is not _ABSENT:
+        owner[name] = value
+    return before
+
+
+@contextmanager
+def among_the_ranks() -> Iterator[None]:
+    """Leave the view for this block, if there is one."""
+    if (view := View.current) is None:
+        yield
+        return
+    view.__exit__()
+    try:
+        yield
+    finally:
+        view.__enter__()
+
+
+def as_the_only_rank(
+    trainer: Trainer, save: Callable[..., None], *others: AbstractContextManager[Any]
+) -> View:
+    """For a batch that no other rank computes. Each rank is rank 0, and waits for no one."""
+    changes = _one_process(trainer, 0)
+    changes += [(vars(rank_zero_only), "rank", 0), (vars(trainer), "save_checkpoint", save)]
+    return View(changes, *others)
+
+
+def as_one_of_equals(
+    trainer: Trainer,
+    saving: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    *others: AbstractContextManager[Any],
+) -> View:
+    """For code that all ranks run on the same data. Only rank 0 is the first, and it is heard."""
+    rank, strategy = FurtherRank() if trainer.global_rank else 0, trainer.strategy
+
+    def save(*args: Any, **kwargs: Any) -> None:
+        with among_the_ranks(), saving():
+            trainer.save_checkpoint(*args, **kwargs)
+
+    changes = [*_one_process(trainer, rank), (vars(trainer), "save_checkpoint", save)]
+    for owner, names in (
+        (strategy, ("broadcast", "barrier", "reduce_boolean_decision")),
+        (distributed, ("broadcast", "barrier", "broadcast_object_list")),
+    ):
+        changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
+    if rank:  # which passes no list to gather into
+        changes += [(distributed, name, _nothing) for name in ("gather", "gather_object")]
+    return View(changes, *others)
+
+
+def _one_process(trainer: Trainer, rank: int) -> list[_Change]:
+    strategy: Any = trainer.strategy
+    allow_showing(trainer)
+    own, get_rank = _group_of_one(distributed.group.WORLD), distributed.get_rank
+    return [
+        (distributed.group, "WORLD", own),
+        (
+            distributed,
+            "get_rank",
+            lambda group=None: rank if group in (None, own) else get_rank(group),
+        ),
+        (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
+        (vars(strategy), "all_gather", _as_it_is),  # as on one device, with no new dimension
+        (vars(strategy), "reduce", _as_it_is),
+        (vars(trainer), "shown_ranks", 1),
+        (vars(trainer), "shown_rank", rank),
+    ]
+
+
+@lru_cache(1)
+def _group_of_one(world: object) -> Any:
+    with without_gloos_greeting():
+        return distributed.new_group([distributed.get_rank()], use_local_synchronization=True)
+
+
+def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
+    own = distributed.group.WORLD
+    args = tuple(None if it is own else it for it in args)
+    with among_the_ranks():
+        return getattr(owner, name)(*args, **{k: v for k, v in kwargs.items() if v is not own})
+
+
+class _OneProcess:
+    """The local rank stays, since it picks the device."""
+
+    def __init__(self, real: Any, rank: int) -> None:
+        self._real, self._rank = real, rank
+
+    def world_size(self) -> int:
+        return 1
+
+    def global_rank(self) -> int:
+        return self._rank
+
+    def node_rank(self) -> int:
+        return 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_real"], name)
+
+
+def _as_it_is(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    return tensor
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass

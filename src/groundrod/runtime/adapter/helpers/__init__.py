@@ -1,0 +1,1 @@
+"""Let further devices compute the batches of a test or a prediction, where that changes nothing."""

@@ -1,0 +1,1 @@
+"""What the user's objects hold, and what the ranks' batches do to it."""

@@ -1,0 +1,46 @@
+"""Pickle a value with many small tensors quickly, and without naming a device."""
+
+import io
+import pickle
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Packed = tuple[bytes, dict[tuple[torch.dtype, bool], Tensor]]
+
+
+def pack(value: object) -> Packed:
+    packer = _Packer(file := io.BytesIO())
+    packer.dump(value)
+    return file.getvalue(), {kind: torch.cat(it).cpu() for kind, it in packer.flat.items()}
+
+
+def unpack(packed: Packed, device: torch.device) -> Any:
+    """Tensors that were on an accelerator come to `device`."""
+    with torch.inference_mode(False):
+        flat = {kind: it.to(device) if kind[1] else it for kind, it in packed[1].items()}
+        unpickler = pickle.Unpickler(io.BytesIO(packed[0]))
+
+        def tensor(place: tuple[Any, int, torch.Size]) -> Tensor:
+            kind, start, shape = place
+            return flat[kind][start : start + shape.numel()].reshape(shape).clone()
+
+        unpickler.persistent_load = tensor  # type: ignore[method-assign]
+        return unpickler.load()
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.flat: dict[Any, list[Tensor]] = defaultdict(list)
+        self._sizes: dict[Any, int] = defaultdict(int)
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is not Tensor or value.layout != torch.strided or value.is_nested:
+            return None
+        kind = value.dtype, value.device.type != "cpu"
+        self.flat[kind].append(value.detach().reshape(-1))
+        self._sizes[kind] += value.numel()
+        return kind, self._sizes[kind] - value.numel(), value.shape

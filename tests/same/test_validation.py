@@ -1,0 +1,44 @@
+"""Validation on several ranks gives the values of one process, whatever its code does."""
+
+import pytest
+import scoring_modules
+from beside_one import beside_one
+
+from warm import linux
+
+pytestmark = linux
+WHOLE = {  # what the run gives as its reason, if it can't split
+    "Plain": None,
+    "Keeps": "change model.kept",
+    "Counts": "change model.",
+    "WritesInACallback": "write ",
+    "OnRankZero": "change model.kept",
+    "GathersItself": "change model.kept",
+    "GathersInEachStep": None,
+    "KeepsLate": "change model.late",
+    "RareGroup": None,
+    "OneRow": None,
+    "Streamed": "change model.kept",
+    "TwoLoaders": None,
+    "StopsInValidation": None,
+    "LogsARunningScore": "compute a metric",
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+@pytest.mark.parametrize("sanity", [2, 0])
+@pytest.mark.thorough_except(
+    "0-Keeps", "2-Counts", "0-Writes*", "2-GathersIt*", "2-KeepsLate", "0-Rare*"
+)
+def test_it_is_that_of_one_process(name, sanity):
+    module, settings = getattr(scoring_modules, name), [f"trainer.num_sanity_val_steps={sanity}"]
+    output = beside_one(module, *settings, ranks=2 if sanity else 3)
+    reason = output.partition("all of validation, because its batches ")[2]
+    assert reason.startswith(WHOLE[name]) if WHOLE[name] else not reason
+
+
+@pytest.mark.thorough
+def test_splitting_can_be_switched_off():
+    assert "all of validation" not in beside_one(
+        scoring_modules.Keeps, "run.split_validation=false"
+    )
