@@ -75,10 +75,12 @@ class Meters(Callback):
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         self.meter.update(outputs["loss"].item(), len(batch[0]))
         self.named["y"].update(batch[1].mean().item(), len(batch[0]))
+        self.named[int(batch[2][0]) % 5].update(batch[1].max().item(), 1)
         self.lists[int(batch[2][0]) % 2].append(int(batch[2][0]))
 
     def on_train_epoch_end(self, trainer, module):
         module.log_dict({"train/meter": self.meter.avg, "train/named": self.named["y"].avg})
+        module.log("train/by_kind", sum(it.sum for it in self.named.values()))
         module.file(f"lists{trainer.current_epoch}").write_text(str(sorted(self.lists.items())))
 
 

@@ -4,7 +4,7 @@ A value may be a number, an array, or a list, set or dict of such.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Number
 from operator import is_
@@ -22,36 +22,51 @@ How = Literal["adds", "joins", "max", "min", "stores", "puts"]
 Where = tuple[object, str, Any]  # an object, its attribute, and any key within that
 HowOf = Callable[[object, str, Any], How]
 Kind = Literal["put", "keys", "cells", "add", "append", "rows", "union", "max", "min", "unknown"]
+MOST_MEMBERS = 256  # of a container, in which to look further
 _PLAIN = (dict, list, tuple, set, Counter, torch.Size)
 ADDITIVE = ("add", "append", "rows", "union", "max", "min")
 
 
 class Before:
-    """A value with a copy of its contents. A list's members are copied only if it is `deep`."""
+    """A value with a copy of its contents.
 
-    def __init__(self, value: Any, deep: bool = True) -> None:
+    Arrays within a long container are copied only if they are `added_to`, and a list within
+    another container keeps its members as they are.
+    """
+
+    def __init__(self, value: Any, added_to: bool = False, is_inner: bool = False) -> None:
         self.value = value
         self.content: Any = None
+        self.members: dict[Any, Before] = {}
+        pairs: Iterable[tuple[Any, Any]] = ()
         if isinstance(value, dict):
-            self.content = {key: Before(it, False) for key, it in value.items()}
+            self.content = dict(value)
+            pairs = self.content.items()
         elif isinstance(value, list | deque | set):
             self.content = list(value)
-            self.members = [Before(it, False) for it in value] if deep else None
+            pairs = () if is_inner or len(value) > MOST_MEMBERS else enumerate(self.content)
         elif is_array(value):
             self.content = value.detach().clone() if isinstance(value, Tensor) else value.copy()
+        if pairs:
+            kinds = (dict, list, deque, set, *(ARRAYS * (added_to or len(value) <= MOST_MEMBERS)))
+            changing = {it for it in {type(it) for _, it in pairs} if issubclass(it, kinds)}
+            pairs = self.content.items() if isinstance(value, dict) else enumerate(self.content)
+            for key, member in pairs if changing else ():
+                if type(member) in changing:
+                    self.members[key] = Before(member, added_to, is_inner=True)
+
+    def member(self, key: Any) -> "Before":
+        return self.members.get(key) or _Uncopied(self.content[key])
 
     def restored(self) -> Any:
         value, content = self.value, self.content
-        if isinstance(value, dict):
+        if isinstance(value, dict | list | deque | set):
             value.clear()
-            for key, it in content.items():
-                value[key] = it.restored()
-        elif isinstance(value, list | deque | set):
-            value.clear()
-            members = [it.restored() for it in self.members] if self.members else content
-            value.update(members) if isinstance(value, set) else value.extend(members)
+            value.update(content) if isinstance(value, dict | set) else value.extend(content)
         elif content is not None:
             write(value, content)
+        for member in self.members.values():
+            member.restored()
         return value
 
 
@@ -95,11 +110,16 @@ def change_of(before: Before, now: Any, how_of: HowOf, where: Where) -> Change |
     grows = now is old or (how in ("adds", "joins") and (is_new or type(now) is type(old)))
     grows = grows and not (is_new and isinstance(now, dict | list | set) and not now)
     if isinstance(now, dict) and grows and (before.content or {}).keys() <= now.keys():
-        return _of_a_dict(before.content or {}, now, how_of, where)
+        return _of_a_dict(before, now, how_of, where)
     if isinstance(now, list | deque | set) and grows:
         return _of_a_list(before, now, how_of, where)
     if is_array(now) or (isinstance(now, Number) and not isinstance(now, bool)):
-        return _of_numbers(before.content if is_array(old) else old, now, now is old, how)
+        return _of_numbers(
+            old if before.content is None or not is_array(old) else before.content,
+            now,
+            now is old,
+            how,
+        )
     unchanged = now is old and not isinstance(now, dict)
     return None if unchanged or (isinstance(now, ATOMS) and equal(now, old)) else _put(old, now)
 
@@ -120,21 +140,24 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, ATOMS) or type(value) in ARRAYS
 
 
-def _of_a_dict(content: dict[Any, Before], now: Any, how_of: HowOf, where: Where) -> Change | None:
+def _of_a_dict(old: Before, now: Any, how_of: HowOf, where: Where) -> Change | None:
     if isinstance(now, Counter):
         how_of = lambda *_: "adds"  # noqa: E731
-    found, default = {}, _factory(now) or (lambda: MISSING)
+    found, default, content = {}, _factory(now) or (lambda: MISSING), old.content or {}
     for key, value in now.items():
-        before = content.get(key) or Before(default())
-        if key not in content and type(before.value) is type(value) and _has_fields(value):
-            fields = Before(vars(before.value)).content
+        if content.get(key, MISSING) is value and key not in old.members:
+            continue
+        before = old.member(key) if key in content else Before(default())
+        is_made = key not in content and type(before.value) is type(value)
+        inner = (*where[:2], _first(where[2], key))
+        if is_made and _has_fields(value):
             by_field = lambda _, __, field, value=value: how_of(value, field, MISSING)  # noqa: E731
-            change = _of_a_dict(fields, vars(value), by_field, (None, "", MISSING))
+            change = _of_a_dict(Before(vars(before.value)), vars(value), by_field, (0, "", MISSING))
             change = change and replace(change, in_place=True)
-        elif key not in content and type(before.value) is type(value) and isinstance(value, dict):
-            change = _of_a_dict(before.content, value, how_of, (*where[:2], _first(where[2], key)))
+        elif is_made and isinstance(value, dict):
+            change = _of_a_dict(before, value, how_of, inner)
         else:
-            change = change_of(before, value, how_of, (*where[:2], _first(where[2], key)))
+            change = change_of(before, value, how_of, inner)
         if change:
             found[key] = change
     return Change("keys", found) if found else None
@@ -171,19 +194,18 @@ def _of_a_list(before: Before, now: Any, how_of: HowOf, where: Where) -> Change 
             break
     if len(items) != len(old):
         return Change("put", now)
-    members = getattr(before, "members", None) or [_Uncopied(it) for it in old]
     changed = (
         (number, change)
-        for number, (member, item) in enumerate(zip(members, items, strict=True))
-        if not (item is member.value and member.content is None)
-        and (change := change_of(member, item, how_of, where))
+        for number, item in enumerate(items)
+        if (item is not old[number] or number in before.members)
+        and (change := change_of(before.member(number), item, how_of, where))
     )
     return Change("keys", found) if (found := dict(changed)) else None
 
 
 class _Uncopied(Before):
     def __init__(self, value: Any) -> None:
-        self.value, self.content = value, None
+        self.value, self.content, self.members = value, None, {}
 
 
 def _of_numbers(old: Any, now: Any, in_place: bool, how: How) -> Change | None:

@@ -76,7 +76,8 @@ class BatchState(Callback, loop_events.LoopListener):
         self._number = None if number is None else (self._trainer.current_epoch, number)
         self._rounds += 1
         is_due = self._rounds.bit_count() == 1 or not self._rounds % _MOST_ROUNDS_UNSEEN
-        self.looks = is_due or self._rounds <= self._looks_until
+        self.looks = is_due or self._rounds <= self._looks_until or self._ledger.has_new_objects
+        self._ledger.has_new_objects = False
         if self.looks:
             self._catch_up()
         elif self._at_the_look is None:
@@ -93,12 +94,10 @@ class BatchState(Callback, loop_events.LoopListener):
         held = ledger.uses.held = Held(self._trainer, copies=False)
         self._parts, ledger.slots = held.quick_parts(), held.data_slots()
         if self._plays or held.has_an_environment:
-            self._parts, ledger.slots = (
-                [],
-                {k: it for k, it in ledger.slots.items() if it.is_buffer},
-            )
+            self._parts = []
+            ledger.slots = {path: it for path, it in ledger.slots.items() if it.is_buffer}
         wanted = held.affordable(ledger.slots, always=ledger.entries.keys())
-        return {it: ledger.slots[it].before() for it in wanted if it not in ledger.own}
+        return {it: ledger.before(it) for it in wanted if it not in ledger.own}
 
     def _around(self, owner: object, hook: str, call: Callable[[], Any]) -> Any:
         if hook == "training_step" and not (self.looks or self._ledger.entries):
@@ -135,7 +134,12 @@ class BatchState(Callback, loop_events.LoopListener):
     @contextmanager
     def _observed(self, it: Call) -> Iterator[None]:
         ledger = self._ledger
-        befores = self._look() if self.looks else self._known(it)
+        known = self._known(it)
+        befores = (
+            self._look()
+            if self.looks
+            else {k: ledger.before(k) for k in known if k in ledger.slots}
+        )
         starts = befores | self._moved_ahead(it) if befores else {}
         heard = [ledger.slots[k] for k in ledger.entries if k in ledger.slots] if self.looks else []
         for part in self._parts:
@@ -144,25 +148,19 @@ class BatchState(Callback, loop_events.LoopListener):
         with ledger.uses.hearing(heard) if heard else nullcontext():
             yield
         changed = self._changed()
-        if changed or befores or self.looks:
+        if changed or known or self.looks:
             it = it._replace(shares=it.shares and not self._has_exchanged(it.hook, collectives))
             unseen = self._note(changed, it, befores)
             if self.looks:
                 self._exchange(starts, befores, unseen, self._number)
-            elif befores:
+            elif known:
                 changes = ledger.changes(starts)
                 ledger.exchange(Report(self._number, changes, dict.fromkeys(changes, it)), befores)
 
-    def _known(self, call: Call) -> dict[str, Before]:
-        ledger = self._ledger
-        wanted = (
-            path
-            for path, it in ledger.entries.items()
-            if (it.calls and call.shares) or call[:2] in it.calls
-        )
-        return {
-            k: ledger.slots[k].before() for k in wanted if k in ledger.slots and k not in ledger.own
-        }
+    def _known(self, call: Call) -> list[str]:
+        """Return what all ranks exchange after this call."""
+        entries = (it for it in self._ledger.entries.items() if it[0] not in self._ledger.own)
+        return [path for path, it in entries if (it.calls and call.shares) or call[:2] in it.calls]
 
     def _moved_ahead(self, call: Call) -> dict[str, Before]:
         """Set each counter to where the round's earlier batches leave it."""
@@ -192,7 +190,8 @@ class BatchState(Callback, loop_events.LoopListener):
                 (befores if self.looks else self._at_the_look or {})[slot.path] = slot.at_first()
             if self._number is not None:
                 self._latest[slot.path] = self._number
-            if not self.looks and slot.path not in ledger.entries:
+            entry = ledger.entries.get(slot.path)
+            if not self.looks and (entry is None or (entry.action == "alike" and not entry.calls)):
                 self._touched[slot.path] = call
                 if isinstance(items := slot.get(), list):
                     self._order.note(slot.path, len(items), self._number or ())
@@ -216,12 +215,9 @@ class BatchState(Callback, loop_events.LoopListener):
             k: ledger.uses_of(k) for k in (*changes, *ledger.entries) if k in ledger.slots
         }
         for path in changes.keys() & self._touched.keys():
-            if changes[path].kind == "append" and isinstance(
-                items := ledger.slots[path].get(), list
-            ):
-                report.numbers[path] = self._order.numbers(path, len(items))[
-                    -len(changes[path].by) :
-                ]
+            items, change = ledger.slots[path].get(), changes[path]
+            if change.kind == "append" and isinstance(items, list):
+                report.numbers[path] = self._order.numbers(path, len(items))[-len(change.by) :]
         ledger.exchange(report, befores)
         self._plays = plays
         self._at_the_look, self._touched, self._order = None, {}, BatchOrder()

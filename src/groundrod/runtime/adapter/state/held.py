@@ -25,12 +25,12 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from torchmetrics import Metric
 
 from ...common.user_code import is_foreign_hook, is_users_file
-from ...parallel.changes import ARRAYS, ATOMS, is_array
+from ...parallel.changes import ARRAYS, ATOMS, MOST_MEMBERS, is_array
 from ...parallel.generators import KINDS, is_generator
 from ..compat.attributes import holds_data, is_weight, tables_of
 from ..compat.loop_state import train_loaders, validation_loaders
 from ..compat.trainer import callbacks_of
-from .parts import MOST_BYTES, MOST_MEMBERS, Array, Container, Generator, Part, Slot, Table
+from .parts import MOST_BYTES, Array, Container, Generator, Part, Slot, Table
 
 _LOADING = (DataLoader, CombinedLoader, Sampler, Dataset)
 _PASSED = (*ATOMS, *_LOADING, type, ModuleType, Trainer, Logger, TextLogger, ProgressBar, Optimizer)

@@ -71,10 +71,16 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         self.slots: dict[str, Slot] = {}
         self.uses = AllUses()
+        self.has_new_objects = False  # into which the ranks must look
         self.own: set[str] = set()  # which each rank keeps from now on
 
     def uses_of(self, path: str) -> Uses:
         return self.uses.of(self.slots[path].owner, self.slots[path].name)
+
+    def before(self, path: str) -> Before:
+        return self.slots[path].before(
+            path in self.entries and self.uses_of(path).how(...) == "adds"
+        )
 
     def changes(self, befores: Mapping[str, Before]) -> dict[str, Change]:
         found = {}
@@ -96,6 +102,7 @@ class Ledger:
         reports.sort(key=lambda it: it.number or ())
         calls = {path: call for it in reports for path, call in it.calls.items()}
         seen = self._seen(reports, ranks)
+        self.has_new_objects |= any(each.is_of_objects for it in seen.values() for each in it.made)
         read = {id(self.slots[k].owner) for k, it in seen.items() if it.reads}
         caches = {id(self.slots[k].owner) for k, it in seen.items() if it.is_cache} & read
         all_alike = all(it.are_alike for it in seen.values() if it.adds)

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ...parallel import generators
-from ...parallel.changes import ARRAYS, ATOMS, MISSING, Before, equal
+from ...parallel.changes import ARRAYS, ATOMS, MISSING, MOST_MEMBERS, Before, equal
 from ..compat.attributes import is_buffer, is_saved, set_on_a_class, version_of
 from ..safeguards.drift import fingerprint
 
 MOST_BYTES = 2**24  # of an array that is copied
-MOST_MEMBERS = 256  # of a container, in which to look further
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +60,11 @@ class Slot:
             callable(value) or issubclass(type(value), (nn.Parameter, ModuleType))
         )
 
-    def before(self) -> Before:
+    def before(self, added_to: bool = False) -> Before:
         value = self.get()
         if value is MISSING:
             return self.at_first()
-        return Before(value, deep=isinstance(value, list) and len(value) <= MOST_MEMBERS)
+        return Before(value, added_to)
 
     def at_first(self) -> Before:
         """Return what it is until the object has a value of its own."""
