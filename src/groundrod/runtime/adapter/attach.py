@@ -17,7 +17,8 @@ from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.reading import saved_step
 from .checkpointing.resume import Resumer
 from .checkpointing.users_files import UsersFiles
-from .checkpointing.weights import InitialWeights
+from .checkpointing.weights import InitialWeights, resize_buffers
+from .compat.launcher import load_ranks_weights_with
 from .compat.patching import mix_into
 from .compat.setup_hooks import SetupTrainer
 from .compat.trainer import callbacks_of, set_callbacks
@@ -68,6 +69,7 @@ def attach(
     """Call this just before `fit`."""
     run, plan, folder = settings.run, settings.plan, files.folder
     alarm = Alarm(run.checks)
+    load_ranks_weights_with(resize_buffers)  # which training may have made larger
     saved = saved_step(opened.checkpoint) if opened.checkpoint else None
     steps = Steps(settings, saved, opened.first_ranks)
     loaders = steps.dealer = _loaders(settings, steps)

@@ -42,6 +42,10 @@ class Steps(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer, self._turns = trainer, Turns(trainer, self.dealer)
         self._step = step = self._defined(trainer.accumulate_grad_batches, trainer.world_size)
+        callbacks = vars(trainer)["callbacks"]
+        is_scheduled = any(isinstance(it, GradientAccumulationScheduler) for it in callbacks)
+        if is_scheduled and not self._wanted:  # a checkpoint has the accumulation of its epoch
+            self._step = step = replace(step, batches=step.unit * step.accumulate)
         if self._is_hogwild:
             trainer.accumulate_grad_batches = step.batches
             self._step = replace(step, unit=trainer.world_size, bound=HOGWILD)
@@ -55,9 +59,7 @@ class Steps(Callback):
         elif self._saved and (bound := self._saved[0].bound) and bound != HOGWILD:
             self._turns.idle.must_compute |= not bound.startswith(CARRIES)
             self._require_same_ranks(bound)
-        if not any(
-            isinstance(it, GradientAccumulationScheduler) for it in vars(trainer)["callbacks"]
-        ):
+        if not is_scheduled:
             self._turns.count_rounds(True)
 
     def _defined(self, given: int, ranks: int) -> Step:

@@ -131,6 +131,8 @@ def made(kind):
 
 def usable(kind, batches):
     """Return a metric that needs no download, with inputs that it takes and its value."""
+    if {"model_name_or_path", "net_type"} & {*signature(kind.__init__).parameters}:
+        return None
     for wanted in zip(*batches, strict=True):
         with suppress(Exception):
             metric = made(kind)

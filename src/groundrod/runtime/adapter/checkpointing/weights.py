@@ -40,15 +40,19 @@ def match_keys(model: torch.nn.Module, weights: dict[str, Any], *_: Any) -> None
     for name in list(weights):
         weights[own.get(name.replace(COMPILED_PREFIX, ""), name)] = weights.pop(name)
     match_pruning(model, weights)
-    trainer = vars(model).get("_trainer")
-    # Lightning hands the ranks' weights back to the process that has forked or spawned them.
-    is_handed_back = trainer and trainer.num_devices > 1 and not torch.distributed.is_initialized()
+    resize_buffers(model, weights, only_empty=True)
+
+
+def resize_buffers(
+    model: torch.nn.Module, weights: dict[str, Any], *_: Any, only_empty: bool = False
+) -> None:
     for name, buffer in model.named_buffers():
         saved = weights.get(name)
-        if isinstance(saved, torch.Tensor) and not is_lazy(buffer) and saved.shape != buffer.shape:
-            buffer.data = (
-                buffer.new_empty(saved.shape) if is_handed_back or not buffer.numel() else buffer
-            )
+        differs = (
+            isinstance(saved, torch.Tensor) and not is_lazy(buffer) and saved.shape != buffer.shape
+        )
+        if differs and not (only_empty and buffer.numel()):
+            buffer.data = buffer.new_empty(weights[name].shape)
 
 
 def misfit(error: RuntimeError) -> Refusal:
