@@ -252,6 +252,12 @@ class Recurrent(Plain):
         return self.loss([x, batch[1]])
 
 
+class CompiledRecurrent(Recurrent):
+    def on_fit_start(self):
+        self.advance = torch.compile(self.advance, backend="eager")
+        self.net.compile(backend="eager")
+
+
 class CentresOnce(Plain):
     def shifted(self, x):
         return x - self.centre

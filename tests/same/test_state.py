@@ -65,6 +65,11 @@ def test_one_setting_says_how_to_combine_a_buffer(setting):
 
 
 @pytest.mark.thorough
+def test_compiled_code_hides_no_carried_state():
+    assert "different values of model.hidden" in train(modules.CompiledRecurrent, expect=1)
+
+
+@pytest.mark.thorough
 def test_each_rank_may_carry_its_own():
     assert "run.combine is own" in train(modules.Recurrent, "run.combine=own")
 

@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import torch
 from torch import nn
 
@@ -25,10 +23,7 @@ def test_reads_and_writes_are_heard_for_the_block_alone():
         heard.append((name, frame and frame.f_code.co_name))
 
     watched = [(layer, "count"), (layer, "total")]
-    with (
-        patch.dict(attribute_uses.counters, clear=True),
-        attribute_uses.hearing_uses(watched, listen),
-    ):
+    with attribute_uses.hearing_uses(watched, listen):
         layer()
     layer()
     assert heard == [("count", "forward"), ("count", None), ("total", "forward")]

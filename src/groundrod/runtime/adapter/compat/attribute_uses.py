@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from torch._dynamo.utils import counters
 
 _ABSENT = object()
@@ -15,11 +16,17 @@ _BOOKKEEPERS = ("torch.nn.modules.module", "torchmetrics.metric")
 Listener = Callable[[object, str, FrameType | None], None]
 
 
+def has_compiled() -> bool:
+    return bool(counters.get("frames"))
+
+
 @contextmanager
 def hearing_uses(attributes: Iterable[tuple[object, str]], listener: Listener) -> Iterator[None]:
-    """Nothing is heard once code has been compiled, since it would be compiled again."""
+    """Compiled code runs uncompiled within the block."""
     with ExitStack() as patches:
-        for kind, name in () if counters.get("frames") else {(type(a), b) for a, b in attributes}:
+        if has_compiled():
+            patches.enter_context(torch.compiler.set_stance("force_eager"))
+        for kind, name in {(type(owner), name) for owner, name in attributes}:
             default = next((vars(it)[name] for it in kind.__mro__ if name in vars(it)), _ABSENT)
             default = default.default if isinstance(default, _Heard) else default
             if kind.__flags__ & _ON_THE_HEAP and not hasattr(default, "__get__"):

@@ -145,7 +145,7 @@ class BatchState(Callback, loop_events.LoopListener):
         for part in self._parts:
             part.renew()
         collectives = collectives_begun() if it.hook != "training_step" else 0
-        with ledger.uses.hearing(heard) if heard else nullcontext():
+        with ledger.uses.hearing(heard, it.hook) if heard else nullcontext():
             yield
         changed = self._changed()
         if changed or known or self.looks:

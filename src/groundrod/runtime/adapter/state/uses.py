@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
 
 from ...parallel.changes import MISSING, How
-from ..compat.attribute_uses import hearing_uses
+from ..compat.attribute_uses import has_compiled, hearing_uses
 from .held import Held, code_of
 from .parts import Slot
 from .sites import Site, sites_at, sites_in
@@ -48,6 +48,10 @@ class Uses:
         return any(it.use in ("reads", "logs") for it in self.stale)
 
     @property
+    def may_be_read(self) -> bool:
+        return not self.stale and any(it.use == "reads" and it.in_a_batch for it in self.sites)
+
+    @property
     def is_derived(self) -> bool:
         return any(it.formula and it.in_a_batch for it in self.sites)
 
@@ -62,6 +66,7 @@ class AllUses:
 
     def __init__(self) -> None:
         self.held: Held
+        self._heard: set[tuple[str, str]] = set()
         self._known: dict[tuple[Any, str], Uses] = {}
 
     def of(self, owner: object, name: str) -> Uses:
@@ -76,7 +81,13 @@ class AllUses:
         return self.of(owner, name).how(key)
 
     @contextmanager
-    def hearing(self, slots: list[Slot]) -> Iterator[None]:
+    def hearing(self, slots: list[Slot], hook: str) -> Iterator[None]:
+        if has_compiled():  # it is worth one slow call only where the code leaves a doubt
+            uses = ((it, self.of(it.owner, it.name)) for it in slots)
+            slots = [
+                it for it, each in uses if each.may_be_read and (it.path, hook) not in self._heard
+            ]
+            self._heard.update((it.path, hook) for it in slots)
         at_first = {(id(it.owner), it.name): (it, it.get()) for it in slots}
         is_set: dict[tuple[int, str], bool] = defaultdict(bool)
         was_used = set()
@@ -100,5 +111,6 @@ class AllUses:
                 uses.stale.update(() if is_set[key] or is_read else early)
 
         instances = (it for it in slots if not isinstance(it.owner, type | ModuleType))
-        with hearing_uses(((it.owner, it.name) for it in instances), listen):
+        attributes = [(it.owner, it.name) for it in instances]
+        with hearing_uses(attributes, listen) if attributes else nullcontext():
             yield
