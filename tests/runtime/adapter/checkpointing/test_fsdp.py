@@ -13,6 +13,9 @@ from torch.distributed.fsdp.wrap import wrap
 from groundrod.runtime.common.planning import rules
 
 import ordinary
+import scoring_modules
+import stateful_modules
+from beside_one import assert_as_one_process, words
 from warm import checkpoint, command, linux, summary
 
 pytestmark = linux
@@ -111,3 +114,12 @@ def test_it_starts_from_a_run_and_is_evaluated_and_exported():
 def test_layer_that_the_users_wrapping_leaves_out_is_named():
     output = train("run", *FSDP, "model.wrapped=[head]", expect=1).output
     assert "different values of backbone.0.weight" in output
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["KeepsLate", "RareGroup", "Outputs"])
+def test_validation_and_state_are_those_of_one_process(name):
+    module = getattr(scoring_modules, name, None) or getattr(stateful_modules, name)
+    command("train", *words(module, 1, "run.batches_per_step=2", "run.dir=one"))
+    command("train", *words(module, 2, "run.batches_per_step=2", "run.dir=many", FSDP[0]))
+    assert_as_one_process()
