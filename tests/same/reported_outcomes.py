@@ -1,6 +1,7 @@
 """Judge a module on two ranks by its run on one process, here or under stock Lightning."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from beside_one import results, words
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.trainer.connectors import data_connector
 
 import warm
 from forking import fork
@@ -23,11 +25,23 @@ def ours(module, folder, ranks):
     return code, output, None if code else (results(folder), warm.checkpoint(folder)["state_dict"])
 
 
+def log_synced(log, *arguments, **options):
+    log(*arguments, **options | {"sync_dist": not options.get("rank_zero_only")})
+
+
+def unshuffled(make, loader, shuffle, **options):
+    return make(loader, False, **options)
+
+
 def stock(module, folder, ranks):
     def main():
         torch.set_num_threads(1)
         seed_everything(0)
         model = module()
+        model.log = partial(log_synced, model.log)
+        data_connector._get_distributed_sampler = partial(
+            unshuffled, data_connector._get_distributed_sampler
+        )
         trainer = Trainer(
             accelerator="cpu",
             strategy="ddp_fork" if ranks > 1 else "auto",
@@ -39,11 +53,13 @@ def stock(module, folder, ranks):
             logger=CSVLogger(folder, name="", version=""),
         )
         trainer.fit(model)
+        return 0
 
     with tempfile.TemporaryFile() as log:
         code = warm.wait(fork(main, log.fileno(), log.fileno()), deadline=20)
-    if code:
-        return code, "", None
+        log.seek(0)
+        if code:
+            return code, f"It ends with {code}. {log.read().decode()}", None
     saved = next(Path(folder).rglob("*.ckpt"))
     return code, "", (results(folder), torch.load(saved, weights_only=False)["state_dict"])
 

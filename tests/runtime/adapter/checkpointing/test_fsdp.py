@@ -4,7 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
+import scoring_modules
+import stateful_modules
 import torch
+from beside_one import assert_as_one_process, words
 from lightning.pytorch.strategies import FSDPStrategy
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
 from torch.distributed import fsdp
@@ -13,9 +16,6 @@ from torch.distributed.fsdp.wrap import wrap
 from groundrod.runtime.common.planning import rules
 
 import ordinary
-import scoring_modules
-import stateful_modules
-from beside_one import assert_as_one_process, words
 from warm import checkpoint, command, linux, summary
 
 pytestmark = linux
