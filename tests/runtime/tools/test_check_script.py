@@ -63,7 +63,7 @@ MISTAKEN = """
 class Mistaken(Net):
     scale, warmed = torch.ones(4), 0
     def training_step(self, batch):
-        self.warmed += 1
+        self.warmed = self.warmed / 2 + batch[1].mean().item()
         return self.warmed * self.net(batch[0] * self.scale).square().mean()
 
 pl.Trainer(max_epochs=9).fit(Mistaken(), DataLoader(Rows(), 4, num_workers=1))
@@ -107,7 +107,7 @@ def test_mistaken_script_without_a_main_guard():
     assert [(it["fails"], (it["code"] or it["where"])[:12]) for it in found] == [
         ("on any GPU", "return self."),
         ("on Windows and macOS", "pl.Trainer(m"),
-        ("on several ranks", "return self."),
+        ("on several ranks", "self.warmed "),
         ("after any resume", "model.warmed"),
     ]
     assert "no main guard" in found[1]["message"]

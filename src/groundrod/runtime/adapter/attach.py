@@ -29,10 +29,12 @@ from .helpers.callback import Helpers
 from .helpers.team import Devices
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
+from .loaders.same_data import SameData
 from .logger import HiddenHyperparameters, NumbersLogger, RunLogger
 from .memory_format import LAYOUTS
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
+from .monitor import MonitorCheck
 from .one_model import OneModel
 from .order import in_order
 from .process_setup import RankSetup
@@ -42,8 +44,6 @@ from .safeguards.alarm import Alarm
 from .safeguards.callback import Safeguards
 from .safeguards.cut_gradients import CutGradients
 from .safeguards.heartbeat import Phases
-from .safeguards.monitor import MonitorCheck
-from .safeguards.same_data import SameData
 from .safeguards.schedule_size import ScheduleSize
 from .seeding import Seeds
 from .settings import Settings

@@ -19,10 +19,12 @@ from .fusing import FusedOptimizers
 from .helpers.callback import Helpers
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
+from .loaders.same_data import SameData
 from .logger import HiddenHyperparameters
 from .memory_format import ChannelsLast, StandardLayout
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
+from .monitor import MonitorCheck
 from .one_model import OneModel
 from .process_setup import RankSetup
 from .progress import Progress
@@ -30,8 +32,6 @@ from .review import Reviewer
 from .safeguards.callback import Safeguards
 from .safeguards.cut_gradients import CutGradients
 from .safeguards.heartbeat import Phases
-from .safeguards.monitor import MonitorCheck
-from .safeguards.same_data import SameData
 from .safeguards.schedule_size import ScheduleSize
 from .seeding import Seeds
 from .state.callback import BatchState

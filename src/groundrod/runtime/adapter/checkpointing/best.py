@@ -13,8 +13,8 @@ from ...common.config.settings import Direction
 from ...common.protocol.channel import tell
 from ...common.protocol.messages import BestSaved
 from ...common.storage.run_folder import RunFolder
+from ..monitor import may_come_later, not_logged
 from ..safeguards.alarm import Alarm
-from ..safeguards.monitor import may_come_later, not_logged
 from .background import writer
 from .own_checkpoint import OwnCheckpoint
 from .reading import read_if_whole

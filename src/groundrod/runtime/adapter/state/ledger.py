@@ -23,8 +23,8 @@ from ...parallel.changes import (
     with_values,
 )
 from ...parallel.checksum import checksum
-from ...parallel.chosen_ways import combined
 from ..safeguards.drift import fingerprint
+from .chosen_ways import combined
 from .findings import Findings
 from .parts import MOST_BYTES, Slot
 from .uses import AllUses, Uses

@@ -6,7 +6,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from ...adapter.checkpointing.best import BestCheckpoint
-from ...adapter.safeguards.monitor import may_come_later
+from ...adapter.monitor import may_come_later
 from .take import observe
 
 

@@ -5,12 +5,12 @@ from difflib import get_close_matches
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ...common.errors import suggest
-from ...parallel import peers
-from ..compat.alone import among_the_ranks
-from ..compat.logged_values import validation_names
-from ..state.held import Held
-from .alarm import Alarm
+from ..common.errors import suggest
+from ..parallel import peers
+from .compat.alone import among_the_ranks
+from .compat.logged_values import validation_names
+from .safeguards.alarm import Alarm
+from .state.held import Held
 
 _A_SLIP = 0.85  # of similarity. Below it are names such as train/accuracy and val/accuracy.
 

@@ -14,9 +14,9 @@ from ...common.user_code import defined_at
 from ...parallel import peers
 from ...parallel.seeded_indices import for_a_worker, for_this_process
 from ..compat import loop_events, loop_state
-from ..loaders.attribute_state import AttributeState
-from ..loaders.callback import schedule_of
-from .alarm import Alarm
+from ..safeguards.alarm import Alarm
+from .attribute_state import AttributeState
+from .callback import schedule_of
 
 _ROWS = 6
 _ROUNDING = 1e-4  # between nodes whose processors differ

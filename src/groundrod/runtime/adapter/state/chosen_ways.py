@@ -7,7 +7,7 @@ from typing import Any
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
-from .changes import MISSING, Before, Change, applied, extreme
+from ...parallel.changes import MISSING, Before, Change, applied, extreme
 
 
 def combined(way: str | None, before: Before, changes: list[Change]) -> Change:
