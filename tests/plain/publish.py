@@ -73,11 +73,11 @@ def our_verdict(situation, strategy, alone):
     run = ours(situation, strategy)
     warned = "\nwarning: " in run.output
     judged = passes(situations.judge, situation, strategy, run, alone)
-    if not judged or warned != situation.is_warned(strategy):
+    if not judged or warned:
         print(run.output)
         return "**FAILS**"
-    if run.code or warned:
-        return NAMED if run.code else WARNED
+    if run.code:
+        return NAMED
     if strategy == "hogwild":
         return SOUND
     return f"{SOUND}: {situation.unlike_one}" if situation.unlike_one else RIGHT

@@ -129,15 +129,11 @@ class Situation:
     under_hogwild: Callable | None  # None where it doesn't apply
     epochs: int = 2
     monitor: str | None = "val/loss"
-    warns: tuple[str, ...] = ()  # under "ddp" or "hogwild"
     unlike_one: str | None = None  # why no run of one process is the same, if it finishes
 
     def is_exact(self, strategy):
         stops = self.check.__name__ == "check"
         return strategy != "hogwild" and not (stops or self.unlike_one)
-
-    def is_warned(self, strategy):
-        return strategy.partition("_")[0] in self.warns
 
 
 def everywhere(module, title, check, **options):
@@ -162,13 +158,7 @@ SITUATIONS = [
     everywhere("OddRows", "rows that don't divide by the ranks", same_rows),
     everywhere("ShufflesByHand", "a dataset that hooks shuffle", same_rows_and_sizes),
     everywhere("Augmentation", "random augmentation in workers", distinct_draws),
-    Situation(
-        "UnsplitStream",
-        "a stream that every rank reads",
-        same_rows,
-        says("duplicate", "shard=True", code=0),
-        warns=("hogwild",),
-    ),
+    everywhere("UnsplitStream", "a stream that every rank reads", same_rows),
     Situation("OpenFile", "a file opened before workers fork", same_contents, same_contents),
     everywhere("Unsynced", "metrics without `sync_dist`", same_metrics),
     everywhere("NamesByBatch", "metric names that depend on the batch", same_metrics),

@@ -181,9 +181,22 @@ class SplitsAfterShuffling(plain_modules.Ordinary):
         return DataLoader(ShuffledShare(), 10)
 
 
-@pytest.mark.parametrize(("module", "rows"), [(Generates, 40), (SplitsAfterShuffling, 200)])
-def test_stream_that_draws_random_numbers_repeats_no_row(module, rows):
-    train(module, *TWO)
+class Noisy(IterableDataset):
+    def __iter__(self):
+        return ((row + torch.randn(4), *rest) for row, *rest in plain_modules.table(50))
+
+
+class Augments(plain_modules.Ordinary):
+    def train_dataloader(self):
+        return DataLoader(Noisy(), 8)
+
+
+@pytest.mark.parametrize(
+    ("module", "rows"), [(Generates, 40), (SplitsAfterShuffling, 200), (Augments, 50)]
+)
+@pytest.mark.parametrize("strategy", ["ddp_fork", "hogwild"])
+def test_stream_that_draws_random_numbers_repeats_no_row(module, rows, strategy):
+    train(module, f"trainer.strategy={strategy}", "trainer.devices=2")
     assert not summary("run")["warnings"]
     read = [row for rank in ranks() for epoch, batch in rank["train"] if not epoch for row in batch]
     assert len(read) == rows

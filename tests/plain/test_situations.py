@@ -53,5 +53,5 @@ def test_situation(situation, strategy, ranks, hurried_deadlocks, monkeypatch):
     monkeypatch.setattr(slow, "seconds", slow.seconds / hurried_deadlocks)
     alone = on_one_process(situation, ranks) if needs_one_process(situation, strategy) else None
     judge(situation, strategy, ours := train(situation, strategy, ranks), alone)
-    assert len(summary(strategy)["warnings"]) == situation.is_warned(strategy), ours.output
+    assert not summary(strategy)["warnings"], ours.output
     assert len(ours.ranks) == (ranks if ours.code == 0 else 0)

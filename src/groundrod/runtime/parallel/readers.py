@@ -81,11 +81,16 @@ class StreamReader:
         self._started: Iterator[Any] | None = None
         self.rank = 0  # in the seeds, where each rank has a stream of its own
         self.first: int | None = None  # the checksum of this epoch's first batch
+        self._place, self._places = 0, 1
         self.begin(0)
         self.rewind()
 
     def begin(self, *identity: int) -> None:
         self._epoch = seed_of(*identity)
+
+    def keep_only(self, place: int, places: int) -> None:
+        """Give one batch of each round, for ranks that all read the stream but take no turns."""
+        self._place, self._places = place, places
 
     def rewind(self) -> None:
         if self._started is None:
@@ -100,6 +105,7 @@ class StreamReader:
 
     def skip(self, done: int, by_itself: bool, first: int | None = None) -> bool:
         """Return whether the stream will stand where it stood, when it began with `first`."""
+        done *= self._places
         if by_itself:
             self._number = self._blanks = done
             self.first, self._resumed = first, done > 0
@@ -109,11 +115,16 @@ class StreamReader:
         return same
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(range(self._place, len(self._loader), self._places))
 
     def __iter__(self) -> Iterator[Any]:
         started, blanks, self._started, self._blanks = self._started, self._blanks, None, 0
-        return chain((None for _ in range(blanks)), started or self._read())
+        return self._kept_of(chain((None for _ in range(blanks)), started or self._read()))
+
+    def _kept_of(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Whole rounds are read, so that a loader's own state is never from within one."""
+        while one_round := list(islice(batches, self._places)):
+            yield from one_round[self._place : self._place + 1]
 
     def _read(self) -> Iterator[Any]:
         first, batches, resumed, self._resumed = self._number, None, self._resumed, False

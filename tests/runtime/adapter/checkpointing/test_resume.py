@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 from collections import UserList
 from dataclasses import replace
@@ -6,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from groundrod.runtime.common.storage.run_folder import RunFolder
 from groundrod.runtime.entries import planner
@@ -130,6 +132,38 @@ def test_run_goes_on_with_another_strategy(first, then):
 class Streaming(fragile.Data):
     def train_dataloader(self):
         return UserList(DataLoader(fragile.Noisy(96), 4))
+
+
+class Numbered(IterableDataset):
+    def __iter__(self):
+        return (torch.tensor([row / 100, random.random(), 0]) for row in range(98))
+
+
+class Unsplit(fragile.Data):
+    def train_dataloader(self):
+        return DataLoader(Numbered(), 4)
+
+
+class UnsplitWithAState(fragile.Data):
+    def train_dataloader(self):
+        return StatefulDataLoader(Numbered(), 4)
+
+
+class NotesRows(fragile.Model):
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        with Path(f"rows-{self.current_epoch}-{self.global_rank}").open("a") as file:
+            print(*(100 * batch[:, 0]).round().int().tolist(), file=file)
+
+
+@pytest.mark.parametrize("data", ["Unsplit", "UnsplitWithAState"])
+def test_hogwild_deals_out_an_augmented_stream_across_a_resume(data):
+    task = f"data._target_={__name__}.{data}", f"model._target_={__name__}.NotesRows"
+    train("run", *HOGWILD, *task, "model.pause=0.03", fault="stop step 1 17", expect=143)
+    command("resume", "run")
+    # Within the broken epoch, the other worker goes on from rank 0's position.
+    for epoch, rank in [(0, 0), (0, 1), (1, 0), (2, 0), (2, 1)]:
+        rows = Path(f"rows-{epoch}-{rank}").read_text().split()
+        assert [*map(int, rows)] == [it for it in range(98) if it // 4 % 2 == rank]
 
 
 class Unrepeatable(fragile.Data):

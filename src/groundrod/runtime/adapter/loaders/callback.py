@@ -118,15 +118,15 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         trainer, steps = self._trainer, self._steps
         assert steps
         self.training_readers = [] if fetches_itself else list(map(self._reader, loaders))
-        streams = [it for it in self.training_readers if isinstance(it, StreamReader)]
         self._begin_streams(loaders)
         steps.before_dealing()
         if fetches_itself:
             steps.end_turns("its training_step fetches its own batches")
         elif steps.rounds and trainer.world_size > 1 and not self._are_one_process(loaders):
             steps.end_turns(OWN_DATA)
-        for stream in () if steps.rounds else streams:
-            stream.rank = trainer.global_rank
+        for loader, reader in zip(loaders, self.training_readers, strict=False):
+            if isinstance(reader, StreamReader) and not steps.rounds:
+                self._give_a_share(loader, reader)
         for loader in loaders:
             if steps.rounds and (schedule := schedule_of(loader)) is not None:
                 schedule.take_turns(steps.rounds)
@@ -141,15 +141,28 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         seed = self._stream_seeds.pop(id(loader), None) or StreamSeed()
         return StreamReader(loader, seed, kept_generators(loader))
 
+    def _give_a_share(self, loader: Any, reader: StreamReader) -> None:
+        """Under Hogwild, whose workers need not have equally many batches, a stream is dealt."""
+        rank, ranks = self._trainer.global_rank, self._trainer.world_size
+        is_sharded = isinstance(getattr(loader, "dataset", None), DealtStream)
+        if ranks > 1 and not (self._even_training or is_sharded) and self._gives_all(reader):
+            reader.keep_only(rank, ranks)
+        else:
+            reader.rank = rank
+
+    def _gives_all(self, reader: StreamReader) -> bool:
+        """A stream shows by its start that it does not split itself."""
+        firsts = set(peers.gather(reader.peek())) if self._split else {None}
+        return len(firsts) == 1 and None not in firsts
+
     def _are_one_process(self, loaders: list[Any]) -> bool:
-        """Tell whether every rank's loaders give all the data. A stream shows it by its start."""
+        """Tell whether every rank's loaders give all the data."""
         sharded = []
         for loader, reader in zip(loaders, self.training_readers, strict=True):
             if isinstance(dataset := getattr(loader, "dataset", None), DealtStream):
                 sharded.append(dataset)
             elif isinstance(reader, StreamReader):
-                firsts = set(peers.gather(reader.peek())) if self._split else {None}
-                if len(firsts) > 1 or None in firsts:
+                if not self._gives_all(reader):
                     return False
             elif not index_source(loader).is_dealt:
                 return False
@@ -170,7 +183,7 @@ class LoaderSetup(Callback, loop_events.LoopListener):
                 self._begin(loader, 0, number)
 
     def _begin_streams(self, loaders: list[Any]) -> None:
-        own = 0 if self._even_training else self._trainer.global_rank  # under hogwild
+        own = 0 if self._even_training or self._split else self._trainer.global_rank
         for number, (loader, reader) in enumerate(
             zip(loaders, self.training_readers, strict=False)
         ):
