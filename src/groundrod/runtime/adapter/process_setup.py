@@ -21,10 +21,6 @@ from .compat.noise import quieten
 from .compat.sent_storages import keep_sent_storages
 from .compat.strategies import explain_misfits, make_weights_contiguous_in_setup
 
-if sys.platform != "win32":
-    # A fork must remake torch's thread pool. Left to autograd's threads, they race and may abort.
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(torch.get_num_threads()))
-
 
 def prepare_process(plan: Plan) -> None:
     """Put the plan into effect in this process, before the model is built."""

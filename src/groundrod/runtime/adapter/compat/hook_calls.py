@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from lightning.pytorch.trainer import call
 
 from ...common.user_code import is_foreign_hook
-from .patching import replace, wrap
+from .patching import deferred, replace, wrap
 
 # It makes one call, from the hook's owner, its name, and a function that goes on with it.
 Onlooker = Callable[[Any, str, Callable[[], Any]], Any]
@@ -29,7 +29,7 @@ class HookCalls:
         """It is a method, and gets the foreign hooks that it `wants`. The first is outermost."""
         self._onlookers[type(onlooker.__self__)] = onlooker, wants
         self._by_name.clear()
-        wrap(self._trainer.strategy, "training_step", _through, self._step)
+        wrap(self._trainer.strategy, "training_step", deferred, self._step)
 
     def remove(self, onlooker: Any) -> None:
         self._onlookers.pop(type(onlooker.__self__), None)
@@ -68,10 +68,6 @@ class HookCalls:
                 result = made()
         vars(module)["_current_fx_name"] = outer
         return result
-
-
-def _through(stock: Any, action: Any, *args: Any, **kwargs: Any) -> Any:
-    return action(partial(stock, *args, **kwargs))
 
 
 def hook_calls(trainer: Trainer, make: bool = True) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 Ours = TypeVar("Ours")
@@ -30,6 +30,11 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any], action: Callable
             return
         link = link.stock
     replace(owner, name, _Wrapped(wrapper, stock, action))
+
+
+def deferred(stock: Callable[..., Any], action: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+    """A `wrapper` whose action gets the call as a `partial`, and makes it if it likes."""
+    return action(partial(stock, *args, **kw))
 
 
 @dataclass(eq=False)

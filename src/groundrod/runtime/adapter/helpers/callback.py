@@ -1,6 +1,5 @@
 """Give the loop of a Trainer's `test`, `validate` or `predict` a team of helpers."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ...common.user_code import is_foreign_hook
 from ..compat.detached import read_through
-from ..compat.patching import wrap
+from ..compat.patching import deferred, wrap
 from ..state.sites import TRANSFERS
 from .team import Devices, Team
 from .worker import Job, Step
@@ -38,7 +37,7 @@ class Helpers(Callback):
         ):
             self._team.close("a hook prepares each batch")
         else:
-            wrap(trainer.strategy, f"{stage}_step", _through, self._step)
+            wrap(trainer.strategy, f"{stage}_step", deferred, self._step)
             read_through(trainer, partial(self._team.ahead, offer=lambda it: (it[0], it[1:])))
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -62,23 +61,19 @@ class Helpers(Callback):
 
     on_validation_batch_start = on_predict_batch_start = on_test_batch_start
 
-    def _step(self, stock: Callable[..., Any], *args: Any) -> Any:
+    def _step(self, call: partial[Any]) -> Any:
         team, trainer = self._team, self._trainer
         assert team
         if team.job is None:
-            step = partial(_call_step, f"{self._stage}_step", len(args))
+            step = partial(_call_step, f"{self._stage}_step", len(call.args))
             team.job = job_for(trainer.lightning_module, step, trainer.precision_plugin)
-        return team.result(self._numbers, partial(stock, *args))
+        return team.result(self._numbers, call)
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if self._team:
             self._team.close()
 
     on_exception = teardown
-
-
-def _through(stock: Any, action: Any, *args: Any) -> Any:
-    return action(stock, *args)
 
 
 def _call_step(name: str, count: int, module: LightningModule, *args: Any) -> Any:

@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypeVar
 
 import torch
@@ -47,7 +46,7 @@ class Team:
     ) -> Iterator[T]:
         """Yield the items. `offer` gives an item's batch, and the numbers that its step takes."""
         waiting: deque[T] = deque()
-        for turn, item in zip(count(), items):
+        for turn, item in enumerate(items):
             waiting.append(item)
             place = turn % (1 + len(self._devices.further))
             if self._is_at_work() and place:
@@ -73,10 +72,8 @@ class Team:
         with pickled_alone(self.job.module):
             torch.save(self.job, file := io.BytesIO())
         job = file.getvalue(), self.job.module.device
-        self._held, spawn = (
-            Held(self.job.module, copies=False),
-            multiprocessing.get_context("spawn"),
-        )
+        self._held = Held(self.job.module, copies=False)
+        spawn = multiprocessing.get_context("spawn")
         self._pools = [ProcessPoolExecutor(1, spawn) for _ in self._devices.further]
         pairs = zip(self._pools, self._devices.further, strict=True)
         self._ready = [pool.submit(worker.start, *job, device) for pool, device in pairs]

@@ -92,8 +92,6 @@ class HogwildStrategy(DDPStrategy):
             super().setup_distributed()
 
     def setup(self, trainer: Trainer) -> None:
-        # After a fork this remakes torch's thread pool. Autograd's threads would race to do so.
-        torch.set_num_threads(torch.get_num_threads())
         module = trainer.lightning_module
         if syncs_batchnorm(self) or any(
             isinstance(layer, torch.nn.SyncBatchNorm) for layer in module.modules()

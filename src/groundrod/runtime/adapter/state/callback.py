@@ -92,7 +92,8 @@ class BatchState(Callback, loop_events.LoopListener):
     def _look(self) -> dict[str, Before]:
         ledger = self._ledger
         held = ledger.uses.held = Held(self._trainer, copies=False)
-        self._parts, ledger.slots = held.quick_parts(), held.data_slots()
+        ledger.slots = held.data_slots()
+        self._parts = held.quick_parts(ledger.slots)
         if self._plays or held.has_an_environment:
             self._parts = []
             ledger.slots = {path: it for path, it in ledger.slots.items() if it.is_buffer}
@@ -237,8 +238,11 @@ class BatchState(Callback, loop_events.LoopListener):
             ledger = self._ledger
             buffers = {k for k, it in ledger.slots.items() if it.is_buffer} - ledger.entries.keys()
             befores = {k: it for k, it in then.items() if k in buffers or k in self._touched}
-            number = max((self._latest.get(it, ()) for it in self._touched), default=())
-            self._exchange({}, befores, self._touched, number)
+            self._exchange_touched(befores)
+
+    def _exchange_touched(self, befores: dict[str, Before]) -> None:
+        number = max((self._latest.get(it, ()) for it in self._touched), default=())
+        self._exchange({}, befores, self._touched, number)
 
     def before_validation(self) -> None:
         self._catch_up()

@@ -105,9 +105,8 @@ class Held:
         owner, _, name = path.rpartition(".")
         return next((it.slot(name) for it in reversed(self._tables) if it.path == owner), None)
 
-    def quick_parts(self) -> list[Part]:
-        """Return the parts that show a change in any of `data_slots`."""
-        paths = self.data_slots().keys()
+    def quick_parts(self, paths: Collection[str]) -> list[Part]:
+        """Return the parts that show a change in any of `data_slots`, which have those paths."""
         inner = (it for it in self.parts if isinstance(it, Array | Container))
         tables = (
             it

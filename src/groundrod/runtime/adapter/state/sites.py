@@ -36,6 +36,14 @@ class Site:
     reads_a_clock: bool = False  # likewise
 
     @property
+    def reads(self) -> bool:
+        return self.use in ("reads", "logs", "guards", "awaits")
+
+    @property
+    def writes(self) -> bool:
+        return self.use in ("adds", "joins", "max", "min", "stores", "puts")
+
+    @property
     def in_a_batch(self) -> bool:
         """Otherwise its function is a hook for something else, or a constructor."""
         is_hook = hasattr(LightningModule, self.function) or hasattr(Callback, self.function)
@@ -67,7 +75,7 @@ def sites_in(own: Iterable[CodeType], others: Iterable[CodeType], name: str) -> 
                 found.setdefault(site, False)
                 builds_on_it = site.in_a_batch and site.use in ("adds", "joins", "max", "min")
                 if builds_on_it or code.co_name in _FOR_A_BATCH:
-                    found |= dict.fromkeys(_early_reads(node) if _writes(site) else (), True)
+                    found |= dict.fromkeys(_early_reads(node) if site.writes else (), True)
     return found
 
 
@@ -75,7 +83,7 @@ def constant_steps(method: Any) -> dict[str, float]:
     """Return what a method adds to attributes whenever it runs, by lines such as `self.n += 1`."""
     code, steps = getattr(inspect.unwrap(method), "__code__", None), {}
     for name in code.co_names if code else ():
-        found = [it for it in _mentions(code, name) if _writes(_site(it))] if code else []
+        found = [it for it in _mentions(code, name) if _site(it).writes] if code else []
         match found and len(found) == 1 and found[0].parent:
             case ast.AugAssign(ast.Attribute(), ast.Add(), ast.Constant(int(by) | float(by))) as it:
                 line: Any = it
@@ -84,10 +92,6 @@ def constant_steps(method: Any) -> dict[str, float]:
                 if is_certain and all(each.lineno > line.lineno for each in returns):
                     steps[name] = by
     return steps
-
-
-def _writes(site: Site) -> bool:
-    return site.use in ("adds", "joins", "max", "min", "stores", "puts")
 
 
 @cache
@@ -128,14 +132,14 @@ def _early_reads(node: Any) -> list[Site]:
     function, text, early, added = next(around(node, _FUNCTIONS), node), text_of(node), [], False
     same = (it for it in ast.walk(function) if type(it) is type(node) and text_of(it) == text)
     statements = ((next(around(it, ast.stmt)), it) for it in same)
-    for statement, it in sorted(statements, key=lambda it: (it[0].lineno, _writes(_site(it[1])))):
+    for statement, it in sorted(statements, key=lambda it: (it[0].lineno, _site(it[1]).writes)):
         site = _site(it)
         is_certain = not any(function in around(it, ast.AST) for it in around(statement, ast.If))
         if site.use == "puts" and added:
             early.append(replace(site, use="reads"))
         elif site.use == "puts" and is_certain and not site.formula and site.key is MISSING:
             break
-        elif site.use in ("reads", "logs", "guards", "awaits"):
+        elif site.reads:
             early.append(site)
         added |= site.use == "adds" and is_certain
     return early

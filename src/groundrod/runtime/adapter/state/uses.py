@@ -37,7 +37,7 @@ class Uses:
     def place(self) -> str | None:
         """Return a line that changes it, or else one that uses it."""
         files = {it.place.rpartition(":")[0] for it in self.stale}
-        near = [it for it in self.sites if it.use in (*_BY_PRIORITY, "puts") and it.in_a_batch]
+        near = [it for it in self.sites if it.writes and it.in_a_batch]
         near.sort(key=lambda it: (it.place.rpartition(":")[0] not in files, it.place))
         return next(
             (it.place for it in (*near, *sorted(self.stale, key=lambda it: it.place))), None
@@ -105,10 +105,9 @@ class AllUses:
             was_used.add(key)
             if site:
                 uses.sites.add(site)
-                is_read = site.use in ("reads", "logs", "guards", "awaits")
-                if is_read and (not is_set[key] or uses.is_derived):
+                if site.reads and (not is_set[key] or uses.is_derived):
                     uses.stale.add(site)
-                uses.stale.update(() if is_set[key] or is_read else early)
+                uses.stale.update(() if is_set[key] or site.reads else early)
 
         instances = (it for it in slots if not isinstance(it.owner, type | ModuleType))
         attributes = [(it.owner, it.name) for it in instances]

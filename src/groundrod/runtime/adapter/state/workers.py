@@ -19,11 +19,10 @@ class WorkersState(BatchState):
     def before_epoch_hooks(self) -> None:
         ledger, then = self._ledger, self._at_the_look or {}
         self._touched = {k: it for k, it in self._touched.items() if k in then and self._adds_up(k)}
-        number = max((self._latest.get(it, ()) for it in self._touched), default=())
         if self._at_the_look is None:  # it has had no batch
             self._look()
         ledger.entries.clear()
-        self._exchange({}, {it: then[it] for it in self._touched}, self._touched, number)
+        self._exchange_touched({it: then[it] for it in self._touched})
 
     def _adds_up(self, path: str) -> bool:
         ledger = self._ledger

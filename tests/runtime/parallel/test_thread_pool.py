@@ -8,7 +8,7 @@ THREADS_OF_A_FORK = """
 import os, torch
 torch.set_num_threads(3)
 torch.get_num_threads()  # after which torch no longer makes a fork's pool by itself
-import groundrod.runtime.adapter.process_setup
+import groundrod.runtime.parallel
 if not os.fork():
     os._exit(len(os.listdir("/proc/self/task")))
 os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
