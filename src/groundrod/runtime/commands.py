@@ -27,9 +27,11 @@ _SETTING = re.compile(r"(model|data|callbacks|trainer|vars)(\.[\w.-]+)?=")
 
 def train(options: argparse.Namespace) -> int:
     from .common.storage.stored_run import new_config
+    from .supervisor.others import among_others
     from .supervisor.supervisor import Supervisor
 
-    return Supervisor(new_config(options.settings)).run()
+    with among_others() as others:
+        return Supervisor(new_config(options.settings), others=others).run()
 
 
 def plan(options: argparse.Namespace) -> int:
@@ -123,12 +125,16 @@ def doctor(options: argparse.Namespace) -> int:
     return 0 if diagnosis.ok else 1
 
 
-def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
-    # `python -m` imports from the working folder first.
+def _leave_a_runs_folder() -> None:
+    """Call this before any import, since `python -m` looks in the working folder first."""
     if Path("summary.json").is_file() or (
         Path("config.yaml").is_file() and Path(".lock").is_file()
     ):
         forget_folder(Path())
+
+
+def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
+    _leave_a_runs_folder()
     from .common.storage.changes import note_of_changes
     from .common.storage.stored_run import open_run
 
@@ -142,16 +148,22 @@ def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
 
 
 def resume(options: argparse.Namespace) -> int:
-    folder, config = _stored(options)
-    unchanged = not config.source.arguments[2:] and not options.checkpoint
-    if unchanged and folder.read_summary().status == "finished":
-        name = short_path(folder.path)
-        print(f"{name} has finished. To extend it, raise its limit, such as trainer.max_epochs.")
-        return 0
+    _leave_a_runs_folder()
+    from .supervisor.others import among_others
 
-    from .supervisor.supervisor import Supervisor
+    with among_others() as others:
+        folder, config = _stored(options)
+        unchanged = not config.source.arguments[2:] and not options.checkpoint
+        if unchanged and folder.read_summary().status == "finished":
+            name = short_path(folder.path)
+            print(
+                f"{name} has finished. To extend it, raise its limit, such as trainer.max_epochs."
+            )
+            return 0
 
-    return Supervisor(config, options.checkpoint).run()
+        from .supervisor.supervisor import Supervisor
+
+        return Supervisor(config, options.checkpoint, others=others).run()
 
 
 def replay(options: argparse.Namespace) -> int:

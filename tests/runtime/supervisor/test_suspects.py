@@ -1,33 +1,31 @@
-import os
-from pathlib import Path
-
 import pytest
 
+from groundrod.runtime.common.collectives import Wait
 from groundrod.runtime.common.protocol.messages import Beat
-from groundrod.runtime.supervisor.suspects import exchange, furthest_behind, lead
+from groundrod.runtime.supervisor.suspects import describe, suspect
 
-
-def beat(collectives, activity="computing", stack="File ..."):
-    return Beat(0, 0, 0, activity=activity, stack=stack, collectives=collectives)
+STANDINGS = {
+    "waits": ({"stack": "File ...", "wait": Wait("mine.py:1")}, True),
+    "works": ({"stack": "File ..."}, True),
+    "goes on": ({"stack": "File ..."}, False),
+    "silent": ({}, True),
+}
 
 
 @pytest.mark.parametrize(
-    ("beats", "stuck"),
+    ("ranks", "blamed"),
     [
-        ([beat(9), beat(7, "waiting for data"), beat(9)], [1]),
-        ([beat(7, "waiting for ranks"), beat(7)], [1]),
-        ([beat(9), beat(9), beat(0, stack="")], [2]),
-        ([beat(9), beat(9)], [0, 1]),
+        (["waits", "works", "waits"], "rank 1"),
+        (["goes on", "works"], "rank 1"),
+        (["works", "waits", "silent"], "rank 2"),
+        (["works", "works"], "rank 0, rank 1"),
     ],
 )
-def test_rank_that_has_come_least_far_is_blamed(beats, stuck):
-    assert furthest_behind(dict(enumerate(map(lead, beats)))) == stuck
-
-
-def test_supervisors_compare_their_ranks_but_not_with_an_earlier_stall():
-    alive = Path(".alive")
-    alive.touch()
-    exchange({2: 1}, alive)
-    os.utime(".stalled-2", (0, 0))
-    assert exchange({1: 7}, alive) == {1: 7}
-    assert exchange({0: float("inf")}, alive) == {0: float("inf"), 1: 7}
+def test_rank_that_has_come_least_far_is_blamed(ranks, blamed):
+    found = {
+        rank: suspect(Beat(rank, 100 + rank, 0, **beat), stands_still, 7)
+        for rank, (beat, stands_still) in enumerate(map(STANDINGS.get, ranks))
+    }
+    text = describe(found)
+    assert text.startswith(f"{blamed} stalled: no progress for 7 s.")
+    assert all(f"rank {rank} (pid {100 + rank}):" in text for rank in found)

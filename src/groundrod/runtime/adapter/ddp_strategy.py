@@ -28,7 +28,8 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
         return self
 
     @property
-    def _group(self) -> Any:
+    def model_group(self) -> Any:
+        """For the model's own tensors, which stock DDP exchanges too: gradients and buffers."""
         return _gradient_group(distributed.group.WORLD)
 
     def setup_distributed(self) -> None:
@@ -50,7 +51,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
                 )
         self._known = set(module.parameters())
         self._has_own_backward = is_overridden("backward", module)
-        with strategy_settings.wrapping(self, self._wrap, self._group):
+        with strategy_settings.wrapping(self, self._wrap, self.model_group):
             super().configure_ddp()
         loop_events.listen(module.trainer, self)
 
@@ -58,14 +59,17 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
         assert self.lightning_module
         options = strategy_settings.read(self).wrapper_options | options
         options.pop("find_unused_parameters", None)  # it copes with those either way
-        options |= {"device_ids": self.determine_ddp_device_ids(), "process_group": self._group}
+        options |= {
+            "device_ids": self.determine_ddp_device_ids(),
+            "process_group": self.model_group,
+        }
         return CompletingDDP(self.lightning_module, **options)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         # Only now, because DDP takes one such hook, and the user's code may have given it one.
         free = isinstance(self.model, CompletingDDP) and not self.model.communication
         if free and self.world_size > 2 and self.root_device.type == "cpu":
-            cast(CompletingDDP, self.model).register_comm_hook(self._group, _average_in_double)
+            cast(CompletingDDP, self.model).register_comm_hook(self.model_group, _average_in_double)
         return zero_for_a_skip(self, super().training_step(*args, **kwargs))
 
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
@@ -101,7 +105,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
             return wrapper
         for weight in weights:
             if weight not in self._known:  # each rank has made it from its own random numbers
-                distributed.broadcast(weight.data, 0, self._group)
+                distributed.broadcast(weight.data, 0, self.model_group)
         self._known = set(module.parameters())
         self.model = fresh = self._wrap(also=wrapper.averaged, init_sync=False)
         fresh.take_over(wrapper, loss)
@@ -116,7 +120,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
 
     def _mean_loss(self, closure: Callable[[], Any]) -> Any:
         loss = closure()
-        return loss if loss is None else self.reduce(loss.detach().clone(), self._group)
+        return loss if loss is None else self.reduce(loss.detach().clone(), self.model_group)
 
     def on_validation_start(self) -> None:
         if isinstance(self.model, DistributedDataParallel):
@@ -140,8 +144,11 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
 
 @lru_cache(1)
 def _gradient_group(world: object) -> Any:
-    """Give gloo's gradients a group of their own, as peers.py explains. It serves every `fit`."""
-    return peers.new_group()
+    """Give gloo's gradients a group of their own, as peers.py explains. It serves every `fit`.
+
+    NCCL's stay in the default one, since each further group costs GPU memory.
+    """
+    return peers.new_group() if distributed.get_backend() == "gloo" else None
 
 
 def _average_in_double(

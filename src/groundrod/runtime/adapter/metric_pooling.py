@@ -73,7 +73,7 @@ class MetricPooling(Callback, loop_events.LoopListener):
         asks = self._steps.bit_count() == 1
         wanted = self._decides_by_steps
         if self._in_lockstep and (self._each_step or wanted or asks):
-            own = [it for it in self._training.own_values(on_step=True) if it.sync_dist or wanted]
+            own = self._training.own_values(on_step=True, only_synced=not wanted)
             pooled = self._pool(self._training, own, on_step=True)
             self._each_step |= any(entries[0].sync_dist for entries in pooled)
 
@@ -113,7 +113,7 @@ class MetricPooling(Callback, loop_events.LoopListener):
         for entries in by_key.values():
             if (first := entries[0]).metric is None:
                 shares = entries if self._is_a_share(results, first) else [first]
-                value = torch.tensor(combine(shares, on_step), dtype=dtype, device=module.device)
+                value = torch.tensor(combine(shares, on_step), dtype=dtype, device="cpu")
             elif any(each.unpooled for each in entries):
                 value = results.compute(first, module.get_submodule(first.metric))
             else:

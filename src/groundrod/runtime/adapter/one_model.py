@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from ..parallel import batch_norm, peers
 from .compat import loop_events
@@ -49,7 +48,8 @@ class OneModel(Callback, loop_events.LoopListener):
 
     def _merge(self) -> None:
         if self._statistics is not None and self._ranks_of_rounds:
-            self._statistics.merge(self._ranks_of_rounds, peers.group())
+            group = getattr(self._trainer.strategy, "model_group", None)
+            self._statistics.merge(self._ranks_of_rounds, group)
         self._statistics, self._ranks_of_rounds = None, []
 
     def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
@@ -105,7 +105,6 @@ class OneModel(Callback, loop_events.LoopListener):
 
 
 def _follow(tensor: Tensor, leader: int, is_idle: bool) -> None:
-    sent = tensor.detach().clone(memory_format=torch.contiguous_format)
-    distributed.broadcast(sent, leader, peers.group())
+    sent = peers.copy_from(leader, tensor)
     if is_idle:
         tensor.data.copy_(sent)

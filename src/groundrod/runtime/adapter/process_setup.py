@@ -19,7 +19,11 @@ from .compat.max_pooling import pool_across_planes
 from .compat.modules import compile_training_step
 from .compat.noise import quieten
 from .compat.sent_storages import keep_sent_storages
-from .compat.strategies import explain_misfits, make_weights_contiguous_in_setup
+from .compat.strategies import (
+    explain_misfits,
+    make_weights_contiguous_in_setup,
+    scale_only_gradients,
+)
 
 
 def prepare_process(plan: Plan) -> None:
@@ -60,6 +64,7 @@ class RankSetup(Callback):
         if self._plan.accelerator == "cpu" and stage == "fit":
             pool_across_planes()
         explain_misfits(trainer.strategy, misfit)
+        scale_only_gradients(trainer.strategy)
         peers.group()  # now, while all ranks are together
         if isinstance(trainer.strategy, FSDPStrategy) and trainer.world_size == 1:
             make_weights_contiguous_in_setup(trainer.strategy)

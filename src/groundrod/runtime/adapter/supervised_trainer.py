@@ -29,6 +29,7 @@ from .logger import NumbersLogger
 from .progress import Progress
 from .read_files import read_files
 from .safeguards import heartbeat
+from .safeguards.waiting import waiting_place
 
 
 class SupervisedTrainer(ObservedTrainer):
@@ -91,7 +92,7 @@ def send_failure(error: Exception, who: str, trainer: Trainer | None = None) -> 
         cause = error.signal_name or f"exit status {error.exit_code}"
         ask(Failed(f"rank {error.error_index} ended with {cause}.", Blame.CAUSE))
     elif isinstance(error, peers.OutOfStep) or is_mismatch(error):
-        place = heartbeat.waiting_place(traceback.extract_tb(error.__traceback__))
+        place = waiting_place(traceback.extract_tb(error.__traceback__))
         ask(Mismatched(heartbeat.current().rank, place))
     else:
         blame = Blame.ECHO if is_lost_peer(error) else Blame.CAUSE

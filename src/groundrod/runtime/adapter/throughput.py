@@ -4,8 +4,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ..parallel import peers
 
 
 class Throughput(Callback):
@@ -31,9 +32,8 @@ class Throughput(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seconds = time.perf_counter() - self._started
-        own = torch.tensor([self._samples, seconds], device=trainer.strategy.root_device)
-        samples = trainer.strategy.reduce(own[:1], reduce_op="sum")
-        rate = samples / trainer.strategy.reduce(own[1:], reduce_op="max")
+        samples, times = zip(*peers.gather((self._samples, seconds)), strict=True)
+        rate = sum(samples) / max(times)
         pl_module.log("perf/samples_per_s", rate, sync_dist=True, batch_size=1)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

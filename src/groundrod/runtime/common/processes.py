@@ -2,6 +2,7 @@
 
 import faulthandler
 import signal
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
 
@@ -42,11 +43,16 @@ def environment_of(process: psutil.Process) -> dict[str, str]:
     return {}
 
 
-def usage(pid: int) -> tuple[float, float]:
-    """Return the CPU seconds, and the bytes read or written, of a process and its descendants."""
+def usage(pid: int, ranks: Collection[int] = ()) -> tuple[float, float]:
+    """Return the CPU seconds, and the bytes read or written, of a process and its descendants.
+
+    Those among the processes of `ranks` count for themselves.
+    """
     seconds = moved = 0.0
     with suppress(*UNREADABLE):
-        for process in family(pid):
+        own = family(pid)
+        apart = {each for it in own[1:] if it.pid in ranks for each in family(it.pid)}
+        for process in (it for it in own if it not in apart):
             seconds += sum(process.cpu_times()[:4])
             if counters := getattr(process, "io_counters", None):  # macOS has none
                 io = counters()

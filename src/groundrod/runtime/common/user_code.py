@@ -14,6 +14,8 @@ from typing import Any
 
 from .project import RUNTIME, SOURCE, short_path
 
+STARTS_OF_A_STACK = ("_bootstrap", "run_job")
+
 
 @cache
 def is_users_file(name: str) -> bool:
@@ -45,8 +47,7 @@ def place_in(line: str | None) -> str | None:
 
 def own_stack(frame: FrameType) -> Iterator[tuple[FrameType, int]]:
     """Yield a stack from the inside out, without what a fork has inherited from its parent."""
-    starts = ("_bootstrap", "run_job")
-    return takewhile(lambda each: each[0].f_code.co_name not in starts, walk_stack(frame))
+    return takewhile(lambda it: it[0].f_code.co_name not in STARTS_OF_A_STACK, walk_stack(frame))
 
 
 def current_place() -> str | None:

@@ -17,6 +17,7 @@ from ..common.planning.plan import SHARDED, Plan
 from ..common.protocol.channel import ask
 from ..common.protocol.messages import Finished, FitReturned, Opened, OpenRun
 from ..common.storage.run_folder import RunFolder
+from ..parallel import peers
 from .config_task import build_task
 from .rendezvous import export_ranks, open_run
 from .targets import check_targets
@@ -62,7 +63,7 @@ def train(config: Config, checkpoint: Path | None, variation: Variation) -> None
     start = opened.checkpoint
     trainer.fit(task.model, datamodule=task.data, ckpt_path=start, weights_only=weights_only(start))
     if torch.distributed.is_available() and torch.distributed.is_initialized():
-        trainer.strategy.barrier()
+        peers.total(0)  # no rank leaves while another needs it
         torch.distributed.destroy_process_group()
 
     # 6. Test on one process, so that every sample counts exactly once, whatever the loader.

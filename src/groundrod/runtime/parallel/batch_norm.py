@@ -5,6 +5,7 @@ for its batches, and all ranks then apply them in the order of the batches.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -45,9 +46,7 @@ class OrderedStatistics:
         distributed.all_gather(states, own, group)
         sizes = [2 * len(each.running_mean) for each in self._layers]
         total, rates = sum(sizes), [each.momentum for each in self._layers]
-        layer = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(own.device)
-        decay = own.new_tensor([1 - (rate or 0) for rate in rates])[layer]
-        is_mean = own.new_tensor([rate is None for rate in rates]).bool()[layer]
+        layer, decay, is_mean = _by_value((*sizes,), (*rates,), own.device)
 
         state = states[ranks_of_rounds[0][0]][0]
         values, counts = state[:total], state[total:]
@@ -73,3 +72,17 @@ class OrderedStatistics:
             buffer.data.copy_(value)
         for layer, count in zip(self._layers, counts, strict=True):
             layer.num_batches_tracked.data.copy_(count)
+
+
+@lru_cache(1)
+def _by_value(
+    sizes: tuple[int, ...], rates: tuple[float | None, ...], device: torch.device
+) -> list[Tensor]:
+    """Return each statistic's layer, its decay, and whether it is a plain mean.
+
+    They are kept, because the host waits for a copy to the device.
+    """
+    layer = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    decay = torch.tensor([1 - (rate or 0) for rate in rates], dtype=torch.float64)[layer]
+    is_mean = torch.tensor([rate is None for rate in rates])[layer]
+    return [it.to(device) for it in (layer, decay, is_mean)]

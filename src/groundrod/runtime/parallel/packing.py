@@ -31,6 +31,24 @@ def unpack(packed: Packed, device: torch.device) -> Any:
         return unpickler.load()
 
 
+def load_here(pickled: bytes) -> Any:
+    """Unpickle, with another GPU's tensors on this rank's. torch would start CUDA on that one."""
+    return _OnOwnGpu(io.BytesIO(pickled)).load()
+
+
+class _OnOwnGpu(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        is_storage = (module, name) == ("torch.storage", "_load_from_bytes")
+        return _load_storage if is_storage else super().find_class(module, name)
+
+
+def _load_storage(saved: bytes) -> Any:
+    def place(storage: Any, location: str) -> Any:
+        return storage.cuda() if location.startswith("cuda") else None  # None leaves it to torch
+
+    return torch.load(io.BytesIO(saved), place, weights_only=False)
+
+
 class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)

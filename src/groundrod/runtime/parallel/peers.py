@@ -1,11 +1,13 @@
 """The runtime's own exchanges between ranks, kept apart from the user's collectives.
 
-gloo pairs collectives by their order alone. If ours shared a group with the user's, one that the
-user calls on a single rank would be answered by one of ours, with garbage or a crash. On another
-group it just waits, and the watchdog can say where.
+A backend pairs collectives by their order alone. If ours shared a group with the user's, one that
+the user calls on a single rank would be answered by one of ours, with garbage or a crash. On
+another group it just waits, and the watchdog can say where. Ours is gloo's even beside NCCL, so it
+needs no GPU memory, and doesn't wait for the GPU.
 """
 
 import os
+import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +19,7 @@ import torch
 from torch import distributed
 
 from ..common.processes import COLLECTIVE_TIMEOUT
-from .packing import pack, unpack
+from .packing import load_here, pack, unpack
 
 T = TypeVar("T")
 
@@ -27,7 +29,7 @@ class OutOfStep(RuntimeError):
 
 
 def group() -> Any:
-    """Return our group, or None for the default one. All ranks first call this together."""
+    """Return our group, or None without ranks. All ranks first call this together."""
     in_group = distributed.is_available() and distributed.is_initialized()
     return _beside(distributed.group.WORLD) if in_group else None
 
@@ -38,10 +40,29 @@ def _beside(world: object) -> Any:
 
 
 def new_group() -> Any:
-    """Make a further group of all ranks. Under NCCL that would cost GPU memory, so return None."""
-    is_gloo = distributed.get_backend() == "gloo"
+    """Make a further gloo group of all ranks."""
     with without_gloos_greeting():
-        return distributed.new_group(timeout=COLLECTIVE_TIMEOUT) if is_gloo else None
+        return distributed.new_group(timeout=COLLECTIVE_TIMEOUT, backend="gloo")
+
+
+def _has_peers() -> bool:
+    in_group = distributed.is_available() and distributed.is_initialized()
+    return in_group and distributed.get_world_size() > 1
+
+
+def total(*numbers: float) -> list[float]:
+    """Return each number's sum over the ranks. It is quicker than `gather`, and all wait for it."""
+    own = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+    if _has_peers():
+        distributed.all_reduce(own, group=group())
+    return own.tolist()
+
+
+def copy_from(rank: int, tensor: torch.Tensor) -> torch.Tensor:
+    """Return, on the host, that rank's values of a tensor that has one shape on all."""
+    sent = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    distributed.broadcast(sent.reshape(-1).view(torch.uint8), rank, group())
+    return sent
 
 
 def gather(own: T) -> list[T]:
@@ -55,14 +76,13 @@ def gather_tensors(own: T, device: torch.device) -> list[T]:
 
 
 def _gather(own: T, caller: str) -> list[T]:
-    in_group = distributed.is_available() and distributed.is_initialized()
-    if not in_group or distributed.get_world_size() == 1:
+    if not _has_peers():
         return [own]
-    answers = [(caller, own)] * distributed.get_world_size()
-    distributed.all_gather_object(answers, (caller, own), group())
+    answers = [(caller, b"")] * distributed.get_world_size()
+    distributed.all_gather_object(answers, (caller, pickle.dumps(own)), group())
     if any(theirs != caller for theirs, _ in answers):
         raise OutOfStep("the ranks are in different places of the loop, or one saves by itself")
-    return [value for _, value in answers]
+    return [load_here(value) for _, value in answers]
 
 
 def scatter(shares: Sequence[T] | None) -> T:

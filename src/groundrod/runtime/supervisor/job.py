@@ -67,6 +67,7 @@ class Job:
         environment = ALLOCATOR | dict(os.environ) | {CHANNEL_VARIABLE: token}
         environment |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
         environment.setdefault("PYTHONFAULTHANDLER", "1")  # a crash shows where it happened
+        environment.setdefault("TORCH_FR_BUFFER_SIZE", "2000")  # older versions record nothing
         # Makes torch.cuda.is_available() ask NVML, after which a fork is safe.
         environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         if config.trainer.get("accelerator") == "cpu":

@@ -1,13 +1,16 @@
 """Serve a job until it is over: its messages, failures and watchdogs."""
 
 import queue
+import time
 from contextlib import suppress
 from typing import Any
 
+from ..common.collectives import mismatch
 from ..common.errors import Refusal
 from ..common.protocol import messages
 from ..common.protocol.channel import Delivery, Server
-from .deadlock import DeadlockWatch, mismatch
+from .deadlock import DeadlockWatch
+from .others import Others, Standing
 from .shutdown import Shutdown
 from .watchdog import Watchdog
 
@@ -20,6 +23,7 @@ class Service:
         self._inbox: queue.Queue[Any] = queue.Queue(most)
         self._shutdown, self.token = Shutdown(), Server(self._inbox.put).token
         self._deadlock: DeadlockWatch | None = None
+        self._others, self._theirs, self._exchanged = Others(), Standing(), 0.0
         self._mismatched: dict[int, str] = {}
         self._jobs_scratch: set[str] = set()
 
@@ -27,13 +31,30 @@ class Service:
         while not self._shutdown.is_over():
             with suppress(queue.Empty):
                 self._handle(self._inbox.get(timeout=0.1))
-            if not self._shutdown.failed and (problem := self._watchdog.check()):
+            if self._others.exist and time.monotonic() - self._exchanged > 0.1:
+                self._exchange()
+            theirs = self._theirs.suspects if self._others.exist else None
+            if not self._shutdown.failed and (problem := self._watchdog.check(theirs)):
                 self._on_stall(problem)
             if self._shutdown.writes and not self._watchdog.is_alive(0):
                 self._shutdown.writes = 0
-            if self._deadlock and (stuck := self._deadlock.check()):
+            if self._deadlock and (stuck := self._deadlock.check(self._theirs.stuck)):
                 self._deadlock = None
                 self._on_deadlock(stuck)
+
+    def _exchange(self) -> None:
+        watchdog, stuck = self._watchdog, self._deadlock.stuck if self._deadlock else {}
+        own = Standing(watchdog.busy, watchdog.suspects, stuck, self._mismatched)
+        patient = self._config.run.stall_timeout is None
+        self._theirs = self._others.exchange(own, self._shutdown, patient)
+        self._exchanged, watchdog.judges = time.monotonic(), self._others.judges
+        watchdog.hear_others(self._theirs.busy)
+        if self._theirs.mismatched.keys() - self._mismatched.keys():
+            self._note_mismatch(self._theirs.mismatched)
+
+    def _note_mismatch(self, lines: dict[int, str]) -> None:
+        self._mismatched |= lines
+        self._shutdown.explain(mismatch(self._mismatched))
 
     def _on_stall(self, problem: str) -> None:
         self._shutdown.fail(problem, messages.Blame.SYMPTOM)
@@ -58,8 +79,7 @@ class Service:
             case messages.Failed(error, blame, crash, exit_code):
                 self._shutdown.fail(error, blame, exit_code, crash)
             case messages.Mismatched(rank, line):
-                self._mismatched[rank] = line
-                self._shutdown.explain(mismatch(self._mismatched))
+                self._note_mismatch({rank: line})
         self._record(event)
 
     def _record(self, event: Any) -> None:

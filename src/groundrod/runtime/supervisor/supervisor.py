@@ -8,7 +8,6 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ..common import hash_seed, scratch
 from ..common.config.config import Config
@@ -28,6 +27,7 @@ from .console import Console
 from .deadlock import DeadlockWatch
 from .job import Exited, Job, Printed
 from .kept_inputs import KeptInputs
+from .others import Others
 from .provenance import Launch
 from .recorder import Recorder
 from .reports.pages import compile_templates
@@ -57,13 +57,18 @@ def prepare_for_forks() -> None:
 
 class Supervisor(Service):
     def __init__(
-        self, config: Config, checkpoint: str | None = None, trial: AsTrial | None = None
+        self,
+        config: Config,
+        checkpoint: str | None = None,
+        trial: AsTrial | None = None,
+        others: Others | None = None,
     ) -> None:
         self._trial, self._cluster = trial, find_cluster()
         self._rank = self._cluster.rank if self._cluster else 0
         self._selection = select_run(config, self._cluster, checkpoint)
         assignment = messages.Assignment(config, self._selection.checkpoint, self._selection.script)
         super().__init__(assignment, Watchdog(config.run.stall_timeout), _MOST_EVENTS)
+        self._others = others or self._others
         self._console = Console(config.secrets.spellings())
         self._warnings: list[str] = []
         self._inputs = KeptInputs(self._console.secrets, saved_code(config))
@@ -93,12 +98,15 @@ class Supervisor(Service):
                 self._shutdown.fail(f"can't record the run: {error}", Blame.CAUSE)
             finally:
                 job.kill()
+            self._exchange()
+            self._others.announce(self._shutdown.verdict(opened=self._opened is not None))
             scratch.remove(self._jobs_scratch - scratch.own_folders())  # a fork has ours too
             self._keep_last_words()
             code, wandb_is_done = conclude(
                 self._shutdown, self._console, self._recorder, self._wandb, self._warnings
             )
             shown = self._console.screen.catch_up(self._shutdown.out_of_time)
+            self._others.leave(lambda: self._shutdown.requested)
             if not (shown and wandb_is_done):
                 scratch.remove_own()
                 os._exit(code)  # Python would wait for either of them again
@@ -126,10 +134,9 @@ class Supervisor(Service):
         else:
             self._warn(str(stuck))
 
-    def _watch_for_deadlock(self, plan: Plan, shared: Path | None) -> None:
-        # Under NCCL a waiting rank spins in some later line, and looks like one that works.
-        if plan.ranks > 1 and plan.backend == "gloo" and self._config.run.checks != "off":
-            self._deadlock = DeadlockWatch(plan.ranks, shared)
+    def _watch_for_deadlock(self, plan: Plan) -> None:
+        if plan.ranks > 1 and self._config.run.checks != "off":
+            self._deadlock = DeadlockWatch(plan.ranks)
 
     def _warn(self, text: str) -> None:
         if (text := str(self._console.masked(text))) not in self._warnings:
@@ -168,12 +175,13 @@ class Supervisor(Service):
             case messages.Read():
                 if self._rank == 0:
                     self._inputs.take(notice)
-            case messages.Joined(folder, plan, launchers):
+            case messages.Joined(address, plan, launchers):
                 self._launcher = " ".join(dict.fromkeys(launchers)).strip() or None
                 if self._recorder:
                     self._recorder.set_launcher(self._launcher)
-                self._watchdog.alive_file = folder / ".alive"
-                self._watch_for_deadlock(plan, folder)
+                if address:
+                    self._others.also_try(address)
+                self._watch_for_deadlock(plan)
             case messages.Warned():
                 self._warn(str(notice.problem))
             case messages.TaskDescribed():
@@ -247,7 +255,7 @@ class Supervisor(Service):
         since = f", resumed from {start.name if start else 'the start'}" if resumed else ""
         if not resumed:
             self._begin_recording()
-        self._watch_for_deadlock(request.plan, None)
+        self._watch_for_deadlock(request.plan)
         self._console.say(request.plan.describe(resumed and start is not None))
         self._console.say(f"run: {short_path(folder)}{since}\n{wandb_line}")
         for name in self._launch.with_secrets:
@@ -260,7 +268,7 @@ class Supervisor(Service):
         opened = messages.Opened(
             folder, resumed, start, *self._wandb.for_ranks(), *progress, judged
         )
-        return replace(opened, first_ranks=recorder.first_ranks)
+        return replace(opened, first_ranks=recorder.first_ranks, supervisor=self._others.address)
 
     def _begin_fit(self, opened: messages.Opened, begun: messages.ScriptsFit) -> messages.Opened:
         if opened.fit and opened.fit.number == begun.number:  # a further rank asks

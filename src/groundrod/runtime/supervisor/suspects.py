@@ -1,36 +1,43 @@
 """Tell the rank that has caused a stall from those that only wait for it."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from enum import IntEnum
 
 from ..common.protocol.messages import Beat
 
 
-def lead(beat: Beat) -> float:
-    """Say how far a rank that stands still has come. Whoever is furthest behind holds up the rest.
+class Lead(IntEnum):
+    """How far a rank that stands still has come. Whoever is furthest behind holds up the rest."""
 
-    Under NCCL a rank queues a collective and goes on, until a later line such as `.item()` needs
-    the result. So its stack doesn't show that it waits, but its count of collectives does.
-    """
-    if not beat.stack:  # it doesn't answer
-        return -1
-    return float("inf") if beat.activity == "waiting for ranks" else beat.collectives
+    SILENT = 0
+    AT_WORK = 1
+    WAITING = 2  # for other ranks
+    GOING_ON = 3  # as a Hogwild worker may
 
 
-def furthest_behind(leads: Mapping[int, float]) -> list[int]:
-    least = min(leads.values(), default=None)
-    return sorted(rank for rank, each in leads.items() if each == least)
+@dataclass(frozen=True)
+class Suspect:
+    lead: Lead
+    stack: str  # under a heading
+    seconds: float  # for which its supervisor has seen no progress
 
 
-def exchange(own: Mapping[int, float], alive_file: Path) -> dict[int, float]:
-    """Add the leads that other ranks' supervisors have noted since the run was last at work."""
-    leads = {}
-    with suppress(OSError):
-        for rank, each in own.items():
-            alive_file.with_name(f".stalled-{rank}").write_text(str(each))
-        for path in alive_file.parent.glob(".stalled-*"):
-            with suppress(OSError, ValueError):  # it is being written
-                if path.stat().st_mtime >= alive_file.stat().st_mtime:
-                    leads[int(path.name.partition("-")[2])] = float(path.read_text())
-    return leads | dict(own)
+def suspect(beat: Beat, stands_still: bool, seconds: float) -> Suspect:
+    lead = Lead.SILENT if not beat.stack else Lead.WAITING if beat.wait else Lead.AT_WORK
+    stack = beat.stack.rstrip() or "  It does not answer: it is suspended, or stuck outside Python."
+    heading = f"rank {beat.rank} (pid {beat.pid})"
+    return Suspect(lead if stands_still else Lead.GOING_ON, f"{heading}:\n{stack}", seconds)
+
+
+def describe(suspects: Mapping[int, Suspect]) -> str:
+    least = min(it.lead for it in suspects.values())
+    who = ", ".join(f"rank {rank}" for rank in sorted(suspects) if suspects[rank].lead == least)
+    seconds = max(it.seconds for it in suspects.values())
+    return "\n".join(
+        [
+            f"{who} stalled: no progress for {seconds:.0f} s. Each rank's stack:",
+            *(suspects[rank].stack for rank in sorted(suspects)),
+            f"If {who} was only slow, raise run.stall_timeout, or set it to null.",
+        ]
+    )

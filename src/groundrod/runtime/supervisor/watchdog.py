@@ -2,15 +2,16 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from ..common.processes import STACK_SIGNAL, UNREADABLE, environment_of, is_alive, usage
 from ..common.protocol.messages import Beat
 from . import suspects
+from .suspects import Suspect
 
 _LENIENCE = 10
 _SECONDS_FOR_STACKS, _SECONDS_FOR_OTHER_SUPERVISORS = 1.4, 2
@@ -31,12 +32,13 @@ class _Rank:
 
 class Watchdog:
     def __init__(self, timeout: float | None) -> None:
-        # A file that the supervisors of all of a run's ranks touch while theirs is at work.
-        self.alive_file: Path | None = None
+        self.judges = True  # or else leaves a stall to another supervisor
+        self.busy = self._busy_elsewhere = 0  # these grow while a rank does something slow
+        self.suspects: dict[int, Suspect] = {}
         self.stalled_at: float | None = None  # from then on, the ranks send their stacks
         self._timeout = timeout
         self._ranks: dict[int, _Rank] = {}
-        self._now = self._excused = self._touched = 0.0  # on a clock that skips sleep and Ctrl-Z
+        self._now = self._excused = 0.0  # on a clock that skips sleep and Ctrl-Z
         self._checked = time.monotonic()
 
     def hear(self, beat: Beat) -> None:
@@ -52,8 +54,8 @@ class Watchdog:
                 known.moved = now
             known.beat = beat
 
-    def check(self) -> str | None:
-        """Return what is wrong, or None."""
+    def check(self, theirs: Mapping[int, Suspect] | None = None) -> str | None:
+        """Return what is wrong, or None. `theirs` is of other supervisors, if there are any."""
         seconds = time.monotonic() - self._checked
         if seconds < 0.5:
             return None
@@ -61,22 +63,18 @@ class Watchdog:
         self._now += min(seconds, 1)
         if death := self.death():
             return death
-        if not (self._timeout and (quiet := self._stalled(self._timeout, seconds))):
-            self.stalled_at = None
+        quiet = self._stalled(self._timeout, seconds) if self._timeout else None
+        if not (self._timeout and (quiet or theirs)):
+            self.stalled_at, self.suspects = None, {}
             return None
         self.stalled_at = self.stalled_at or self._now
         if (waited := self._now - self.stalled_at) <= _SECONDS_FOR_STACKS:
             return None
-        leads = {
-            number: suspects.lead(rank.beat)
-            for number, rank in self._ranks.items()  # not a hogwild worker that goes on
-            if self._now - rank.advanced > self._timeout and is_alive(rank.beat.pid)
-        }
-        if self.alive_file:
-            leads = suspects.exchange(leads, self.alive_file)
-            if waited <= _SECONDS_FOR_STACKS + _SECONDS_FOR_OTHER_SUPERVISORS:
-                return None
-        return self._describe_stall(quiet, suspects.furthest_behind(leads))
+        self.suspects = self.suspects or self._suspects(self._timeout, quiet or 0)
+        if theirs is not None and waited <= _SECONDS_FOR_STACKS + _SECONDS_FOR_OTHER_SUPERVISORS:
+            return None
+        found = {**(theirs or {}), **self.suspects}
+        return self._describe_stall(found) if found and self.judges else None
 
     def death(self) -> str | None:
         """Name a rank that has died. Rank 0 comes last: Lightning kills it after another."""
@@ -90,26 +88,26 @@ class Watchdog:
 
     def _excuse(self) -> None:
         """Count all ranks as advancing, because they may be waiting for one that is at work."""
-        self._excused = self._now
-        if self.alive_file:
-            with suppress(OSError):
-                self.alive_file.touch()
+        self._excused, self.busy = self._now, self.busy + 1
+
+    def hear_others(self, busy: int) -> None:
+        if busy != self._busy_elsewhere:
+            self._busy_elsewhere, self._excused = busy, self._now
 
     def _stalled(self, timeout: float, seconds: float) -> float | None:
         ranks = self._ranks.values()
+        pids = [rank.beat.pid for rank in ranks]
         for rank in ranks:
             before = rank.usage
-            slow = not rank.stepping and self._now - rank.advanced > 0.6
+            # One that waits for other ranks may spin.
+            slow = not (rank.stepping or rank.beat.wait) and self._now - rank.advanced > 0.6
             # Not while it sends its stack, which would look like work.
-            rank.usage = usage(rank.beat.pid) if slow and not self.stalled_at else None
+            rank.usage = usage(rank.beat.pid, pids) if slow and not self.stalled_at else None
             if before and rank.usage:
                 computing = abs(rank.usage[0] - before[0]) > _BUSY_CORES * seconds
                 spinning = self._now - rank.moved > _LENIENCE * timeout
                 if (computing and not spinning) or rank.usage[1] - before[1] > _BUSY_BYTES:
                     self._excuse()
-        with suppress(OSError):
-            if self.alive_file and (touched := self.alive_file.stat().st_mtime) != self._touched:
-                self._touched, self._excused = touched, self._now
 
         def quiet(rank: _Rank) -> float:
             return self._now - max(rank.advanced, self._excused)
@@ -120,26 +118,21 @@ class Watchdog:
         longest = max([min(map(quiet, ranks)), *(quiet(rank) for rank in ranks if rank.stepping)])
         return longest if longest > timeout else None
 
-    def _describe_stall(self, seconds: float, stuck: list[int]) -> str:
-        stacks = []
-        for number, rank in sorted(self._ranks.items()):
-            if not is_alive(rank.beat.pid):
-                continue
-            stack = rank.beat.stack.rstrip()
-            silent = not stack
-            if silent or rank.beat.activity == "waiting for data":
-                _dump_stacks(rank.beat.pid, of_children=not silent)
-            if silent:
-                stack = "  It does not answer: it is suspended, or stuck outside Python."
-            stacks.append(f"rank {number} (pid {rank.beat.pid}):\n{stack}")
-        who = ", ".join(f"rank {number}" for number in stuck or sorted(self._ranks))
-        return "\n".join(
-            [
-                f"{who} stalled: no progress for {seconds:.0f} s. Each rank's stack:",
-                *stacks,
-                f"If {who} was only slow, raise run.stall_timeout, or set it to null.",
-            ]
-        )
+    def _describe_stall(self, found: dict[int, Suspect]) -> str:
+        return suspects.describe(found)
+
+    def _suspects(self, timeout: float, quiet: float) -> dict[int, Suspect]:
+        found = {}
+        for number, rank in self._ranks.items():
+            if is_alive(rank.beat.pid):
+                still = self._now - rank.advanced > timeout
+                found[number] = suspects.suspect(rank.beat, still, quiet)
+                if not rank.beat.stack or rank.beat.activity == "waiting for data":
+                    self._show_stacks(rank.beat)
+        return found
+
+    def _show_stacks(self, beat: Beat) -> None:
+        _dump_stacks(beat.pid, of_children=bool(beat.stack))
 
 
 def _dump_stacks(pid: int, of_children: bool) -> None:

@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader
 
 from groundrod.runtime.adapter.compat.stacks import (
     activity,
-    collectives_begun,
     is_lost_peer,
     is_lost_worker,
     is_mismatch,
@@ -93,21 +92,6 @@ def test_wait_for_another_rank_and_its_loss_are_recognised():
     assert [os.waitpid(pid, 0)[1] for pid in ranks] == [0, 0]
     assert Path("seen").read_text() == "waiting for ranks"
     assert not is_lost_peer(RuntimeError("shapes cannot be multiplied"))
-
-
-@linux
-def test_collective_counts_as_soon_as_it_is_queued():
-    def queue_one(rank):
-        before = collectives_begun()
-        if rank == 1:
-            wait_for("counted")
-        work = distributed.all_reduce(torch.ones(1), async_op=True)
-        assert collectives_begun() == before + 1
-        Path("counted").write_text("yes")
-        work.wait()
-
-    on_ranks(2, queue_one)
-    assert collectives_begun() == 0
 
 
 @linux

@@ -4,7 +4,6 @@ import threading
 import time
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from ...common.protocol.channel import ask, tell
@@ -104,9 +103,8 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         self._anywhere(False)  # no rank goes on before the files are there
 
     def _anywhere(self, *flags: bool) -> list[bool]:
-        strategy = self._trainer.strategy
-        own = torch.tensor(flags, dtype=torch.float32, device=strategy.root_device)
-        return [total > 0 for total in strategy.reduce(own, peers.group(), "sum").tolist()]
+        apart = isinstance(strategy := self._trainer.strategy, HogwildStrategy) and strategy.apart
+        return [*flags] if apart else [it > 0 for it in peers.total(*flags)]
 
     def _set_unsaved(self, unsaved: bool) -> None:
         self._unsaved = unsaved
@@ -127,7 +125,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         if stop:
             writer().finish()
             call_interrupt_hooks(trainer)
-            trainer.strategy.barrier()
+            self._anywhere(False)
             tell(Halted(trainer.global_rank, heartbeat.current().terminated))
             threading.Event().wait()  # for the supervisor, which ends every process
         self._set_unsaved(False)

@@ -143,7 +143,8 @@ def _one_process(trainer: Trainer, rank: int) -> list[_Change]:
 @lru_cache(1)
 def _group_of_one(world: object) -> Any:
     with without_gloos_greeting():
-        return distributed.new_group([distributed.get_rank()], use_local_synchronization=True)
+        own = [distributed.get_rank()]  # not NCCL, whose new groups cost memory and need all ranks
+        return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
 
 
 def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.parallel import DistributedDataParallel
 
-from .stacks import collectives_begun
+from .flight_recorder import collectives_begun
 
 _USAGE = "_gradient_usage"
 

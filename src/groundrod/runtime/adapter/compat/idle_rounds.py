@@ -17,9 +17,9 @@ from torchmetrics import Metric
 from ...common.errors import Refusal
 from ...parallel import peers
 from ...parallel.even_rows import rows_in
+from .flight_recorder import collectives_begun
 from .hook_calls import hook_calls
 from .logged_values import whole_state
-from .stacks import collectives_begun
 
 ARGUMENTS_OF_THE_BATCH = {"on_train_batch_start": 1, "on_train_batch_end": 2}
 _DEEPEST = 4  # of the containers in which a hook may keep its batch

@@ -40,12 +40,27 @@ class Logged:
     batch: int | None = None  # that logged it, by its number in the epoch, if the ranks take turns
 
 
+@dataclass(frozen=True)
+class _Pooled:
+    logged: Logged
+    value: Tensor
+    on_host: Tensor  # which can be read without waiting for the device
+
+    def enter(self, for_callbacks: Any, for_logger: Any, bar: Any) -> None:
+        name, forked_name = self.logged.names
+        for_callbacks[name] = for_callbacks[forked_name] = self.value
+        if self.logged.to_logger:
+            for_logger[forked_name] = self.on_host
+        if self.logged.to_bar:
+            bar[forked_name] = self.on_host.item()
+
+
 class PooledResults(_ResultCollection):
     _ticks: int
     batch_number: int | None = None
     _logged_at: dict[str, tuple[int, int | None]]
     _sync_dist: set[tuple[str, str]]
-    _pooled: dict[tuple[str, bool], tuple[Logged, Tensor]]  # by key, and whether it is a step's
+    _pooled: dict[tuple[str, bool], "_Pooled"]  # by key, and whether it is a step's
     _borrowed: list[Metric]  # computed for other ranks, so Lightning won't reset them
 
     @classmethod
@@ -72,9 +87,9 @@ class PooledResults(_ResultCollection):
 
     def metrics(self, on_step: bool) -> Any:
         found = super().metrics(on_step)
-        for (_, of_step), (logged, value) in self._pooled.items():
-            if of_step == on_step and logged.loader == self.dataloader_idx:
-                _enter(logged, value, found["callback"], found["log"], found["pbar"])
+        for (_, of_step), pooled in self._pooled.items():
+            if of_step == on_step and pooled.logged.loader == self.dataloader_idx:
+                pooled.enter(found["callback"], found["log"], found["pbar"])
         return found
 
     def reset(self, metrics: bool | None = None, fx: str | None = None) -> None:
@@ -93,7 +108,7 @@ class PooledResults(_ResultCollection):
     def tick(self) -> None:
         self._ticks += 1
 
-    def own_values(self, on_step: bool) -> list[Logged]:
+    def own_values(self, on_step: bool, only_synced: bool = False) -> list[Logged]:
         found = []
         for key, result in self.items():
             meta = result.meta
@@ -102,13 +117,15 @@ class PooledResults(_ResultCollection):
             wanted = meta.on_step and has_number if on_step else meta.on_epoch
             if result.has_reset or meta.sync.should or not wanted:
                 continue
+            hook = meta.fx.partition(".")[0]
+            if only_synced and (hook, meta.name) not in self._sync_dist:
+                continue  # before it is read, for which the host waits
             value, rows = 0.0, 1.0
             if is_number := result.is_tensor or on_step:
                 value = float((of_the_step if on_step else result.value).detach())
                 if meta.is_mean_reduction and not on_step:
                     rows = float(result.cumulated_batch_size)
                     value = value / rows if rows else 0.0
-            hook = meta.fx.partition(".")[0]
             found.append(
                 Logged(
                     key=key,
@@ -140,27 +157,17 @@ class PooledResults(_ResultCollection):
 
     def publish(self, trainer: Trainer, logged: Logged, value: Tensor, on_step: bool) -> None:
         """Make `value` the one that callbacks, schedulers, loggers and the bar get."""
-        self._pooled[logged.key, on_step] = logged, value
-        if trainer.sanity_checking:
-            return
-        connector, to_log = trainer._logger_connector, dict[str, Any]()
-        _enter(logged, value, connector._callback_metrics, to_log, connector._progress_bar_metrics)
-        connector._logged_metrics.update(to_log)
+        placed = value.to(trainer.lightning_module.device, non_blocking=value.is_cpu)
+        self._pooled[logged.key, on_step] = pooled = _Pooled(logged, placed, value)
+        if not trainer.sanity_checking:
+            it = trainer._logger_connector
+            pooled.enter(it._callback_metrics, it._logged_metrics, it._progress_bar_metrics)
 
 
 def is_of_a_batch(hook: str) -> bool:
     """The others that may log come once, at the start or the end of an epoch or a stage."""
     once = ("epoch_start", "epoch_end", "train_start", "validation_start")
     return not hook.partition(".")[0].endswith(once)
-
-
-def _enter(logged: Logged, value: Tensor, for_callbacks: Any, for_logger: Any, bar: Any) -> None:
-    name, forked_name = logged.names
-    for_callbacks[name] = for_callbacks[forked_name] = value
-    if logged.to_logger:
-        for_logger[forked_name] = value
-    if logged.to_bar:
-        bar[forked_name] = value.item()
 
 
 class _Connector(_LoggerConnector):

@@ -6,20 +6,18 @@ torch has no public way to ask, so this goes by the names of its files and funct
 import re
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
 from types import CodeType
-from typing import Any
-
-from torch import distributed
 
 from ...common.protocol.messages import Activity
 
 _COMPILER_FILES = ("convert_frame.py", "compile_fx.py")
 _LOADER_WAIT = "_try_get_data"
-_COLLECTIVE_FILES = re.compile(r"torch.(distributed.|nn.parallel.|autograd.graph\.py)")
+_COLLECTIVE_FILE = "distributed_c10d.py"
 _WORKER_DEATH = ("_try_get_data", "handler")  # the latter is torch's handler of SIGCHLD
 # gloo and DDP raise a plain RuntimeError, so here alone errors are known by their words.
-_LOST_PEER = re.compile("(closed|reset) by peer|monitoredBarrier|gloo/transport|DistNetwork")
+_LOST_PEER = re.compile(
+    "(closed|reset) by peer|monitoredBarrier|gloo/transport|DistNetwork|ncclRemote"
+)
 _NO_GPU = re.compile(r"'(CUDA|MPS)' backend|for mps devices|torch\.cuda\.\w+ not available")
 _MISMATCH = "Detected mismatch between collectives"
 _SECOND_GRADIENT = "mark a variable ready only once"
@@ -31,15 +29,7 @@ def activity(stack: Sequence[CodeType]) -> Activity:
         return "compiling"
     if any(code.co_name == _LOADER_WAIT for code in stack):
         return "waiting for data"
-    return "waiting for ranks" if _COLLECTIVE_FILES.search(stack[0].co_filename) else "computing"
-
-
-def collectives_begun() -> int:
-    """Count the collectives that this rank has queued in the default group, finished or not."""
-    group: Any = distributed.group.WORLD if distributed.is_available() else None
-    with suppress(RuntimeError):  # a backend that doesn't count
-        return int(group._get_sequence_number_for_group()) if group else 0
-    return 0
+    return "waiting for ranks" if stack[0].co_filename.endswith(_COLLECTIVE_FILE) else "computing"
 
 
 def is_lost_peer(error: BaseException) -> bool:

@@ -1,11 +1,13 @@
 """Patches and private names of Lightning's strategies."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.strategies import ParallelStrategy, Strategy
+from torch.optim import Optimizer
 
 from .patching import wrap
 
@@ -71,6 +73,36 @@ def _make_contiguous(module: LightningModule) -> None:
 def syncs_batchnorm(strategy: Strategy) -> bool:
     """Tell whether `sync_batchnorm=True` was given, which the Trainer doesn't show."""
     return isinstance(strategy, ParallelStrategy) and strategy._layer_sync is not None
+
+
+def scale_only_gradients(strategy: Strategy) -> None:
+    """Have a gradient scaler take a step exactly if there are gradients, as happens without one.
+
+    Lightning goes by whether this rank's last batch has returned None. But others may have added
+    gradients, and without any the scaler raises "No inf checks were recorded".
+    """
+    if getattr(strategy.precision_plugin, "scaler", None) is not None:
+        wrap(strategy.precision_plugin, "optimizer_step", _with_closure, _loss_if_gradients)
+
+
+def _with_closure(
+    stock: Callable[..., Any],
+    through: Callable[..., Any],
+    optimizer: Optimizer,
+    model: LightningModule,
+    closure: Callable[[], Any],
+    **options: Any,
+) -> Any:
+    if model.automatic_optimization:
+        closure = partial(through, closure, optimizer)
+    return stock(optimizer, model=model, closure=closure, **options)
+
+
+def _loss_if_gradients(closure: Callable[[], Any], optimizer: Optimizer) -> Any:
+    loss = closure()
+    if all(it.grad is None for group in optimizer.param_groups for it in group["params"]):
+        return None
+    return torch.zeros(()) if loss is None else loss
 
 
 def zero_for_a_skip(strategy: ParallelStrategy, output: Any) -> Any:

@@ -16,6 +16,7 @@ from .edits import Edits
 from .finite import FiniteCheck
 from .prepared_state import check_prepared_state
 from .repeated_rows import SAMPLED_BATCHES, RowSample
+from .waiting import SameCollectives
 
 
 class Safeguards(Callback):
@@ -40,7 +41,7 @@ class Safeguards(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._on and trainer.world_size > 1 and _in_lockstep(trainer):
-            self._edits = Edits(trainer)
+            self._edits, self._collectives = Edits(trainer), SameCollectives(self._alarm)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         forget_hook_calls(trainer)
@@ -65,6 +66,8 @@ class Safeguards(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
+        if self._edits:
+            self._collectives.before_batch()
         if self._first_step is not None and trainer.global_step > self._first_step:
             self._first_step = None
             self._compare_ranks(trainer, "after the first step")
@@ -118,6 +121,7 @@ class Safeguards(Callback):
     def _compare_ranks(self, trainer: Trainer, when: str) -> None:
         running = trainer.state.status == TrainerStatus.RUNNING  # or the ranks may have ended
         if self._edits and running and trainer.world_size > 1:
+            self._collectives.compare()
             check_one_model(trainer, self._alarm, when, self._edits.take())
 
 

@@ -3,7 +3,7 @@
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import FSDPStrategy
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ...common.user_code import defined_at
@@ -84,9 +84,8 @@ def fingerprint(weight: Tensor) -> tuple[int, ...]:
 
 
 def _differs_by_rounding_only(weight: Tensor) -> bool:
-    own = weight.detach().to_dense().contiguous()
+    own = weight.detach().to_dense().cpu()
     if len(set(peers.gather(own.shape))) > 1:
         return False
-    first = own.clone()
-    distributed.broadcast(first, 0, peers.group())
+    first = peers.copy_from(0, own)
     return all(peers.gather(torch.allclose(own, first, equal_nan=True, **_ROUNDING)))

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -18,22 +18,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from ...common import scratch
 from ...common.processes import ignore_terminal
 from ...common.protocol.channel import ask, is_answered_here
-from ...common.protocol.messages import OUTSIDE, Beat, Phase
+from ...common.protocol.messages import Beat, Phase
 from ...common.user_code import own_stack, users_line
 from ..compat import loop_events, stacks
+from .waiting import Waiting, waiting_place
 
 _SECONDS_BETWEEN_BEATS = 0.25
-_STAGES = {  # by a function on the stack; the first that is there counts
-    "backward": "the backward pass of a training step",
-    "save_checkpoint": "the saving of a checkpoint",
-    "training_step": "the start of a training step",
-    "before_batch": "the gap between two training steps",
-    "before_validation": "the start of validation",
-    "after_validation_batches": "the end of validation's batches",
-    "after_validation_hooks": "the end of validation, after on_validation_epoch_end",
-    "before_epoch_hooks": "the end of an epoch's batches",
-    "before_monitors": "the end of an epoch, after on_train_epoch_end",
-}
 
 
 @contextmanager
@@ -61,6 +51,7 @@ class Heartbeat:
         self._began = 0.0
         self._count = 0
         self._phase: Phase = "starting"
+        self._waiting = Waiting()
         self._thread = threading.Thread(target=self._repeat, daemon=True)
 
     def begin(self) -> None:
@@ -114,20 +105,10 @@ class Heartbeat:
             self._beat(),
             place=hash(tuple((code.co_filename, line) for code, line in lines)),
             activity=activity,
-            line=waiting_place(own) if waiting else "",
+            wait=self._waiting.look(waiting_place(own) if waiting else None),
             stack="".join(traceback.format_stack(frame)) if with_stack else "",
             users_line=users_line(own) if with_stack else None,
-            collectives=stacks.collectives_begun() if with_stack else 0,
         )
-
-
-def waiting_place(frames: Sequence[traceback.FrameSummary]) -> str:
-    """Say where a rank waits: at the user's line, or else in which part of the loop."""
-    names = [frame.name for frame in frames]
-    if line := users_line(frames):
-        return line
-    stage = next((words for name, words in _STAGES.items() if name in names), "the Trainer's loop")
-    return f"{stage}, {OUTSIDE}"
 
 
 def current() -> Heartbeat:

@@ -19,8 +19,8 @@ from ...parallel.changes import Before, Change, applied
 from ..compat import loop_events
 from ..compat.counted_hooks import keeps_time
 from ..compat.ddp import CompletingDDP
+from ..compat.flight_recorder import collectives_begun
 from ..compat.hook_calls import hook_calls
-from ..compat.stacks import collectives_begun
 from ..compat.turn_loop import in_rounds
 from ..safeguards.alarm import Alarm
 from ..steps import Steps

@@ -58,6 +58,11 @@ class Cluster:
         return self.launcher != "sbatch" and self.processes > 1
 
     @property
+    def first_host(self) -> str:
+        """Of node[03-05,9],other it is node03."""
+        return re.sub(r"\[(\d+)[^]]*]", r"\1", self.hosts).partition(",")[0]
+
+    @property
     def ranks_per_node(self) -> int:
         return max(1, self.processes // self.nodes) if self.starts_ranks else 1
 
@@ -72,6 +77,13 @@ class Cluster:
 
 def find_cluster(environment: Environment = os.environ) -> Cluster | None:
     """Return the innermost launcher, since torchrun and mpirun may run inside a SLURM job."""
+    if cluster := _innermost(environment):
+        host = environment.get("MASTER_ADDR") or cluster.hosts
+        return replace(cluster, hosts=host, port=_number(environment, "MASTER_PORT", cluster.port))
+    return None
+
+
+def _innermost(environment: Environment) -> Cluster | None:
     slurm, mpi, torchrun = _slurm(environment), _mpi(environment), _torchrun(environment)
     outer = mpi or slurm
     # A script may have copied the outer launcher's ranks into some of torchrun's variables.

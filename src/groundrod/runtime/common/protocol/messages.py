@@ -8,6 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
+from ..collectives import Wait
 from ..config.config import Config
 from ..errors import Refusal
 from ..planning.plan import Plan
@@ -69,6 +70,7 @@ class Opened:
     over: bool = False  # whether an earlier launch went on from this fit to another
     fit: ScriptsFit | None = None  # rank 0's
     first_ranks: int | None = None  # that shared a step at the run's first launch
+    supervisor: tuple[str, int] | None = None  # where the other ranks' supervisors reach rank 0's
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class OpenRun(Question[Opened]):
 class Joined(Notice):
     """This rank has met the others that torchrun or srun started."""
 
-    folder: Path
+    supervisor: tuple[str, int] | None
     plan: Plan
     launchers: list[str]  # the `Cluster.owner` of each rank
 
@@ -106,7 +108,6 @@ class TrainingStarted(Question[None]):
 # starting: up to the first batch's end. stepping: from one training batch to the next.
 Phase = Literal["starting", "stepping", "between", "ended"]
 # What a rank's stack shows it to be busy with.
-OUTSIDE = "outside your code"  # how the place of a waiting rank ends, if it is no line
 Activity = Literal["computing", "compiling", "waiting for ranks", "waiting for data"]
 
 
@@ -128,8 +129,7 @@ class Beat(Question[Orders]):
     place: int = 0  # a hash of its stack
     activity: Activity = "computing"
     stack: str = ""  # only on request
-    collectives: int = 0  # how many it has begun; sent with the stack
-    line: str = ""  # where it waits for other ranks, in the user's terms
+    wait: Wait | None = None  # for other ranks
     users_line: str | None = None  # sent with the stack
     scratch: frozenset[str] = frozenset()  # the folders that it would leave if it were killed
 
@@ -258,7 +258,8 @@ class Blame(IntEnum):
     REFUSAL = 0
     CAUSE = 1
     SYMPTOM = 2  # such as a rank that has gone without a word
-    ECHO = 3  # what a rank says when another has died
+    RUMOUR = 3  # rank 0's supervisor has ended the run
+    ECHO = 4  # what a rank says when another has died
 
 
 @dataclass(frozen=True)

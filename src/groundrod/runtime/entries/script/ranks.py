@@ -9,8 +9,7 @@ from typing import Any
 from torch import distributed
 
 from ...adapter.compat.default_group import DefaultGroup
-from ...common.processes import COLLECTIVE_TIMEOUT
-from ...parallel.peers import without_gloos_greeting
+from ...parallel.peers import new_group, without_gloos_greeting
 
 
 class Ranks:
@@ -28,8 +27,8 @@ class Ranks:
     def part(self) -> None:
         """From now on a collective of Lightning's, a metric's or the script's waits for no one."""
         if self._all is None:
-            with without_gloos_greeting():  # not NCCL, under which a rank spins while it waits
-                self._all = distributed.new_group(timeout=COLLECTIVE_TIMEOUT, backend="gloo")
+            self._all = new_group()  # not NCCL, under which a rank spins while it waits
+            with without_gloos_greeting():
                 own = [distributed.get_rank()]
                 self._own = distributed.new_group(
                     own, backend="gloo", use_local_synchronization=True

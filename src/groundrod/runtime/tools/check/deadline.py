@@ -1,8 +1,9 @@
 """Notice a take that hangs."""
 
 from ...common.processes import usage
-from ...common.protocol.messages import Crash
+from ...common.protocol.messages import Beat, Crash
 from ...common.user_code import place_in
+from ...supervisor.suspects import Suspect
 from ...supervisor.watchdog import Watchdog
 
 _SHARE_IF_IDLE = 0.25  # of the deadline, once batches have run
@@ -18,7 +19,8 @@ class Deadline(Watchdog):
     _idle = False
 
     def waiting_places(self) -> dict[int, str]:
-        return {number: rank.beat.line for number, rank in self._ranks.items()}
+        waits = {number: rank.beat.wait for number, rank in self._ranks.items()}
+        return {number: wait.line if wait else "" for number, wait in waits.items()}
 
     def _stalled(self, timeout: float, seconds: float) -> float | None:
         now, beats = self._now, [it.beat for it in self._ranks.values()]
@@ -36,9 +38,13 @@ class Deadline(Watchdog):
         self._idle = min(quiet, now - self._worked) > timeout * _SHARE_IF_IDLE
         return quiet if self._idle or min(quiet, now - self._downloaded) > timeout else None
 
-    def _describe_stall(self, seconds: float, stuck: list[int]) -> str:
+    def _show_stacks(self, beat: Beat) -> None:
+        pass
+
+    def _describe_stall(self, found: dict[int, Suspect]) -> str:
+        seconds = max(it.seconds for it in found.values())
         beats = (it.beat for it in self._ranks.values())
-        beat = min(beats, key=lambda it: (bool(it.line), not it.users_line))  # not one that waits
+        beat = min(beats, key=lambda it: (bool(it.wait), not it.users_line))  # not one that waits
         where, doing = (
             place_in(beat.users_line),
             "did nothing" if self._idle else "finished no batch",

@@ -15,6 +15,7 @@ import torch
 
 from ...adapter.compat.undone_writes import undo
 from ...common import hash_seed
+from ...common.collectives import mismatch
 from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.planning.cluster import RANK_VARIABLES
@@ -22,7 +23,7 @@ from ...common.planning.plan import PLAN_VARIABLE
 from ...common.protocol import messages
 from ...common.protocol.channel import CHANNEL_VARIABLE, Delivery
 from ...common.protocol.messages import Blame, Crash
-from ...supervisor.deadlock import DeadlockWatch, mismatch
+from ...supervisor.deadlock import DeadlockWatch
 from ...supervisor.runner import Environment, Runner
 from ...supervisor.service import Service
 from .deadline import Deadline
@@ -93,7 +94,7 @@ class _TakeService(Service):
     def __init__(self, config: Config, take: Take, deadline: Deadline) -> None:
         super().__init__(messages.Assignment(config, take.checkpoint), deadline)
         self._take, self._deadline, self._seen = take, deadline, Record()
-        self._deadlock = DeadlockWatch(take.ranks, None) if take.ranks > 1 else None
+        self._deadlock = DeadlockWatch(take.ranks) if take.ranks > 1 else None
         self._finished, self._trained = 0, False
 
     def watch(self, trials: list[BaseProcess]) -> Record:
