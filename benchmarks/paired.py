@@ -17,7 +17,7 @@ _EPOCHS = {"cnn": 3, "mlp": 6, "resnet": 3}
 
 
 def speeds(scratch: Path, network: str, root: str, accelerator: str, devices: int) -> Figures:
-    """Return the samples per second of stock Lightning, of ours, and of ours after `tune`."""
+    """Return the samples per second of stock Lightning, of ours, and on CPUs after `tune`."""
     config, tuned = (scratch / f"{network}_{accelerator}{end}.yaml" for end in ("", "_tuned"))
     epochs = _EPOCHS[network]
     model = {"_target_": "unchanged.Model", "network": network, "root": root}
@@ -25,12 +25,13 @@ def speeds(scratch: Path, network: str, root: str, accelerator: str, devices: in
     trainer["strategy"] = "ddp" if devices > 1 else "single"
     config.write_text(json.dumps({"model": model, "trainer": trainer}))
     figures = {}
-    if not tuned.exists():
+    if accelerator == "cpu" and not tuned.exists():
         figures["tuning"] = measure("-m", "groundrod", "tune", str(config))["seconds"]
         print(tuned.read_text())
     stock = [str(HERE / "unchanged.py"), network, root, str(epochs), accelerator, str(devices)]
     runs = {"stock": stock, "ours": ["-m", "groundrod", "train", str(config)]}
-    runs["tuned"] = ["-m", "groundrod", "train", str(tuned)]
+    if tuned.exists():
+        runs["tuned"] = ["-m", "groundrod", "train", str(tuned)]
     samples = 60_000 * (epochs - 1)
     return figures | {name: samples / seconds for name, seconds in training_seconds(runs).items()}
 

@@ -19,6 +19,8 @@ status=$?
 # The ranks had SIGTERM a minute before the time limit, and saved. A pre-empted job is requeued by
 # SLURM itself, and scancel ends this script before it gets here.
 if [ "$status" -eq 143 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # In an array, one element has the id of the whole, which would requeue its siblings too.
+    element=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+    scontrol requeue "${element:-$SLURM_JOB_ID}"
 fi
 exit "$status"

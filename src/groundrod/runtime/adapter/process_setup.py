@@ -24,6 +24,7 @@ from .compat.strategies import (
     make_weights_contiguous_in_setup,
     scale_only_gradients,
 )
+from .loaders.copies import share_mapped_files
 
 
 def prepare_process(plan: Plan) -> None:
@@ -32,6 +33,7 @@ def prepare_process(plan: Plan) -> None:
     quieten(plan.sets_workers)
     keep_errors_whole()
     keep_sent_storages()
+    share_mapped_files()
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
     torch.set_num_threads(1 if plan.start_method == "fork" else plan.threads)
     if sys.platform == "linux" and plan.accelerator == "cpu" and plan.devices > 1:
@@ -57,6 +59,7 @@ class RankSetup(Callback):
         if self._run.matmul_precision:
             torch.set_float32_matmul_precision(self._run.matmul_precision)
         keep_sent_storages()  # for its loaders' workers
+        share_mapped_files()
         multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
         if self._plan.worker_start_method == "forkserver":
             preloaded = [f"{RUNTIME}.adapter.loaders.forkserver", f"{RUNTIME}.entries.run"]

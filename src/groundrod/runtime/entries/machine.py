@@ -4,13 +4,13 @@ import os
 import sys
 from dataclasses import replace
 
-import psutil
 import torch
 
 from ..common.planning import gpu_driver
 from ..common.planning.cluster import find_cluster
-from ..common.planning.facts import Facts, free_shared_memory, this_system, usable_cpus
+from ..common.planning.facts import Facts, this_system
 from ..common.planning.gpu_builds import has_kernels
+from ..common.planning.limits import free_memory, free_shared_memory, usable_cpus
 
 
 def gather_facts() -> Facts:
@@ -19,7 +19,7 @@ def gather_facts() -> Facts:
     facts = Facts(
         os=this_system(),
         cpus=usable_cpus(),
-        memory=psutil.virtual_memory().available,
+        memory=free_memory(),
         shared_memory=free_shared_memory(),
         notebook=hasattr(sys, "ps1"),  # set by any interactive interpreter, Jupyter's too
         accelerator_touched=torch.cuda.is_initialized(),

@@ -12,7 +12,7 @@ from typing import IO, TextIO
 from ..common import early_ranks
 from ..common.config.config import Config
 from ..common.planning.cluster import RANK_VARIABLES, Cluster
-from ..common.planning.facts import usable_cpus
+from ..common.planning.limits import usable_cpus
 from ..common.planning.plan import PLAN_VARIABLE, SELF_LAUNCHING
 from ..common.project import RUNTIME
 from ..common.protocol.channel import CHANNEL_VARIABLE

@@ -11,14 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..common.planning.facts import GB, Facts, this_system, usable_cpus
+from ..common.planning.facts import GB, Facts, this_system
 from ..common.planning.gpu_builds import unusable_gpu
+from ..common.planning.limits import usable_cpus
 from ..common.planning.request import Request
 from ..common.planning.rules import make_plan
 from ..common.project import PACKAGE, python_module
 from ..entries.probes.gpu_link import EXPLANATION, try_link
 from ..entries.probes.probe_result import ProbeResult
 from ..entries.probes.probe_runner import PROBES, run_together
+from ..entries.probes.same_run import compare_runs
 from ..supervisor.provenance import versions
 
 # Windows imports torch several times more slowly, and a spawned child imports it again.
@@ -34,6 +36,7 @@ _FIXES = {
     "loader workers": "enlarge /dev/shm or the paging file, or use data.num_workers=0",
     "two ranks": "let Python connect to 127.0.0.1 (firewall, VPN), or use trainer.strategy=single",
     "gpu link": f"train falls back to a slower link by itself. {EXPLANATION}",
+    "gpus agree": "one GPU at a time (CUDA_VISIBLE_DEVICES), and a bug report with this output",
     "wandb": "run `wandb login` and check the network; until then, runs are logged offline",
 }
 _GPU_FIX = "update the GPU's driver and free its memory, or use trainer.accelerator=cpu"
@@ -121,6 +124,7 @@ def diagnose(seconds: float = SECONDS, probes: Sequence[str] = PROBES) -> Diagno
             # With a run's own limits, since NCCL's start alone may outlast the deadline.
             with_limits = partial(try_link, probes=probes)
             begin("gpu link", with_limits, on_gpus.backend, gpus, on_gpus.environment)
+            begin("gpus agree", compare_runs, "cuda", len(gpus))
         if facts.unusable_gpu:
             request = Request(python=tuple(python_module(PACKAGE)[:1]))
             extra.append(

@@ -6,10 +6,10 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from ...common.planning.limits import free_memory
 from .contents import converted
 
 _WORTH_COPYING = 2**23  # bytes. A smaller checkpoint is written about as quickly.
@@ -28,7 +28,7 @@ class Snapshot:
         groups = _by_storage(checkpoint)
         size = sum(tensors[0].untyped_storage().nbytes() for tensors in groups)
         known, spent = (earlier.blocks, earlier.spent) if earlier else ([], False)
-        free = psutil.virtual_memory().available + spent * sum(map(len, known))
+        free = free_memory() + spent * sum(map(len, known))
         if not _WORTH_COPYING <= size <= free // 2:
             return
         twins: dict[int, Tensor] = {}

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from torch import Tensor
 
 from ...common.errors import Refusal
@@ -25,12 +26,12 @@ class CopyingViews:
         stock = Tensor.view
 
         def view(tensor: Tensor, *shape: Any, **options: Any) -> Tensor:
-            try:
+            # It must not fail and try again, for under torch.compile a failure is final.
+            sizes = shape or (options.get("size"),)
+            if isinstance(sizes[0], torch.dtype | None) or tensor.is_contiguous():
                 return stock(tensor, *shape, **options)
-            except RuntimeError as error:
-                if "not compatible with input tensor's size and stride" not in str(error):
-                    raise
-            return self._noted(tensor, stock(tensor.contiguous(), *shape, **options))
+            result = tensor.reshape(*sizes)
+            return result if result._is_view() else self._noted(tensor, result)
 
         with patch.object(Tensor, "view", view):
             yield

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed
 
 from ...common.errors import Refusal
-from ...common.planning.facts import free_shared_memory
+from ...common.planning.limits import free_shared_memory
 
 _CACHE_LINE = 64
 

@@ -23,6 +23,7 @@ from ..compat.loaders import (
 )
 from ..safeguards import boundary
 from .attribute_state import kept_generators
+from .copies import weigh_copies
 from .own_files import reopen_inherited
 
 _GRACE_SECONDS = 12
@@ -54,8 +55,9 @@ def with_workers(loader: object, count: int) -> object:
 
 def prepare_workers(loader: object, rank: int, seed: StreamSeed | None = None) -> None:
     """`seed` is a stream's."""
-    boundary.check_loader(loader)
+    pickled = boundary.check_loader(loader)
     if isinstance(loader, DataLoader) and loader.num_workers:
+        weigh_copies(pickled, loader.num_workers)
         init: Any = loader.worker_init_fn
         init = init.args[-1] if getattr(init, "func", None) is _start_worker else init
         forks = boundary.start_method_of(loader) == "fork"

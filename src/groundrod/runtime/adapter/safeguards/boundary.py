@@ -10,7 +10,7 @@ import pickle
 import socket
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -26,12 +26,17 @@ from ..compat.modules import MEMBER_TABLES
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
 # Plain data, which must not be copied, and what multiprocessing itself knows how to send.
 _LEAVES = (bytearray, array.array, pickle.PickleBuffer, np.generic, range, socket.socket)
+_Part = tuple[str, object, Exception | None]
 _STORAGES = (torch.UntypedStorage, torch.TypedStorage)
 
 
-def check_loader(loader: object) -> None:
-    if isinstance(loader, DataLoader) and loader.num_workers:
-        check(workers_parts(loader), start_method_of(loader), "a loader worker")
+def check_loader(loader: object) -> list[tuple[str, object]]:
+    """Return the parts that will be pickled for each worker, with their paths."""
+    if not (isinstance(loader, DataLoader) and loader.num_workers):
+        return []
+    method = start_method_of(loader)
+    parts = check(workers_parts(loader), method, "a loader worker")
+    return [] if method == "fork" else [(path, value) for path, value, _ in parts]
 
 
 def workers_parts(loader: DataLoader[Any]) -> dict[str, Any]:
@@ -42,23 +47,24 @@ def start_method_of(loader: DataLoader[Any]) -> str:
     return str((loader.multiprocessing_context or multiprocessing).get_start_method())
 
 
-def check(objects: dict[str, object], start_method: str, destination: str) -> None:
-    """Refuse the first part of `objects` that can't be sent."""
+def check(objects: dict[str, object], start_method: str, destination: str) -> list[_Part]:
+    """Refuse the first part of `objects` that can't be sent, or else return all."""
     if start_method != "fork":
         require_main_guard()
-    for _, _, refusal in obstacles(objects, start_method, destination):
+    for _, _, refusal in obstacles(parts := [*walk(objects)], start_method, destination):
         raise refusal
+    return parts
 
 
 def obstacles(
-    objects: dict[str, object], start_method: str, destination: str
+    parts: Iterable[_Part], start_method: str, destination: str
 ) -> Iterator[tuple[str, object, Refusal]]:
     """Yield each part that can't be sent, with its path, following what pickle would.
 
     A fork pickles nothing, so then only memory on a device is in the way.
     """
     pickled = start_method != "fork"
-    for path, value, error in walk(objects):
+    for path, value, error in parts:
         if isinstance(value, (torch.Tensor, *_STORAGES)) and value.device.type != "cpu":
             problem = (
                 f"{path} is on the device {value.device}, and would go to {destination}. "
@@ -78,7 +84,7 @@ def obstacles(
         yield path, value, Refusal(problem, fix)
 
 
-def walk(objects: dict[str, object]) -> Iterator[tuple[str, object, Exception | None]]:
+def walk(objects: dict[str, object]) -> Iterator[_Part]:
     """Yield each part of `objects`, nearest first, with its path and what pickle would raise."""
     waiting = deque(objects.items())
     seen: dict[int, object] = {}  # holds each object, so that no id is used twice

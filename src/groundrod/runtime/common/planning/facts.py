@@ -1,11 +1,7 @@
 """What a machine really has."""
 
-import os
 import platform
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from .cluster import Cluster
@@ -40,25 +36,3 @@ def this_system() -> System:
     if platform.system() == "Linux":
         return "wsl" if "microsoft" in platform.release().lower() else "linux"
     return "windows" if platform.system() == "Windows" else "macos"
-
-
-def free_shared_memory() -> int | None:
-    return shutil.disk_usage("/dev/shm").free if Path("/dev/shm").is_dir() else None
-
-
-def usable_cpus(root: Path = Path("/")) -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
-    groups = root / "proc/self/cgroup"
-    for line in groups.read_text().splitlines() if groups.exists() else []:
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        # A quota on any enclosing group counts. Version 2 has one file, version 1 has two.
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            with suppress(OSError, ValueError):  # no such controller, or the quota is "max"
-                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
-                if quota > 0:
-                    limits.append(max(1, quota // period))
-    return min(limits)

@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
-from typing import Literal
+from typing import Any, Literal
+
+from .gpu_builds import has_kernels
 
 _ASK_CUDA = """
 import torch
@@ -43,9 +45,19 @@ def listed_capabilities() -> tuple[int, ...]:
     return _capabilities(ask_nvidia_smi("compute_cap"))
 
 
-def start_cuda_in_child() -> tuple[list[str], tuple[int, ...]]:
+def gpus_for_trials() -> list[str]:
+    """Return the visible GPUs. Of several kinds, leave out those that torch has no kernels for."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(ask_nvidia_smi("uuid").split()))
+    gpus = [gpu for gpu in visible.split(",") if gpu not in ("", "-1")]
+    if len(gpus) < 2 or len({*listed_capabilities()}) < 2:
+        return gpus
+    archs, seen = start_cuda_in_child(CUDA_VISIBLE_DEVICES=visible)
+    return [gpu for gpu, card in zip(gpus, seen, strict=False) if has_kernels(archs, card)]
+
+
+def start_cuda_in_child(**variables: str) -> tuple[list[str], tuple[int, ...]]:
     """Return the build's arch list, and the compute capabilities of the GPUs that CUDA finds."""
-    text = _output(sys.executable, "-c", _ASK_CUDA, seconds=120)
+    text = _output(sys.executable, "-c", _ASK_CUDA, seconds=120, **variables)
     return re.findall(r"(?:sm|compute)_\w+", text), _capabilities(text)
 
 
@@ -54,12 +66,13 @@ def _capabilities(text: str) -> tuple[int, ...]:
     return tuple(10 * int(major) + int(minor) for major, minor in found)
 
 
-def _output(*command: str, seconds: float) -> str:
+def _output(*command: str, seconds: float, **variables: str) -> str:
+    options: dict[str, Any] = {"env": os.environ | variables, "timeout": seconds}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds, check=True)
+        done = subprocess.run(command, capture_output=True, text=True, check=True, **options)
     except (OSError, subprocess.SubprocessError):
         return ""
-    return done.stdout
+    return str(done.stdout)
 
 
 def diagnose_gpu(

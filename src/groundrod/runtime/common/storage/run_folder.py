@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from ..errors import Refusal
 from ..project import short_path
 from .atomic_write import write_text
+from .locks import Lock
 from .summary import Summary
 
 POSITION = "run_position"  # the key of what last.ckpt holds beyond Lightning's own
@@ -160,13 +160,10 @@ class RunFolder:
 
     def lock(self) -> None:
         """Keep other launches out until this process ends, however it ends."""
-        self._lock = FileLock(self.path / ".lock")
+        self._lock = Lock(self.path / ".lock")
         try:
-            self._lock.acquire(timeout=0.2)  # `is_locked` holds it for a moment
-        except Timeout:
-            raise Refusal(f"{short_path(self.path)} is still running.") from None
-        except NotImplementedError:  # a file system without locks
-            pass
+            if not self._lock.acquire():
+                raise Refusal(f"{short_path(self.path)} is still running.")
         except OSError as error:
             raise Refusal(f"can't write to {short_path(self.path)}: {error.strerror}.") from None
 
@@ -174,11 +171,7 @@ class RunFolder:
         self._lock.release()
 
     def is_locked(self) -> bool:
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                return False
-        except (OSError, NotImplementedError):  # a timeout is an OSError
-            return True
+        return Lock(self.path / ".lock").is_held()
 
     def chosen_checkpoint(self) -> Path | None:
         """Return the checkpoint that is tested and used."""

@@ -154,7 +154,9 @@ def _pack(loader: DataLoader[Any], path: Path) -> Parcel:
 def _obstacles(objects: dict[str, Any], to: str, fails: str) -> Iterable[tuple[object, Finding]]:
     """Yield what can't be sent. Of tensors on a device, only the first is named."""
     tensors = 0
-    for path, value, refusal in islice(boundary.obstacles(objects, "spawn", to), 1000):
+    for path, value, refusal in islice(
+        boundary.obstacles(boundary.walk(objects), "spawn", to), 1000
+    ):
         tensors += isinstance(value, Tensor)
         if tensors <= 1 or not isinstance(value, Tensor):
             where = defined_at(value) if isinstance(value, FunctionType | type) else None

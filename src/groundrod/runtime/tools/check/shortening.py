@@ -79,7 +79,8 @@ def _with_few_workers(loader: object) -> object:
         return loader
     method, init = boundary.start_method_of(loader), users_worker_init(loader)
     matter = method == "fork" or init or isinstance(loader.dataset, IterableDataset)
-    if matter and not any(boundary.obstacles(boundary.workers_parts(loader), method, "")):
+    parts = boundary.walk(boundary.workers_parts(loader))
+    if matter and not any(boundary.obstacles(parts, method, "")):
         loader.num_workers = min(loader.num_workers, 2)
     else:
         loader.num_workers = loader.timeout = 0

@@ -12,13 +12,12 @@ from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import psutil
-
 from ...common.config.script_words import with_settings
 from ...common.config.wandb_variables import OF_ONE_RUN
 from ...common.errors import Refusal, UnknownConfig, UnknownKey
-from ...common.planning.facts import GB, Facts, this_system, usable_cpus
-from ...common.planning.gpu_driver import ask_nvidia_smi
+from ...common.planning.facts import GB, Facts, this_system
+from ...common.planning.gpu_driver import gpus_for_trials
+from ...common.planning.limits import free_memory, usable_cpus
 from ...common.planning.request import Request
 from ...common.planning.rules import make_plan
 from ...common.project import short_path
@@ -104,10 +103,9 @@ class Pool:
         """Run up to `count` trials. Each is taken from `trials` only when it is next to start."""
         if not count:
             return
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(ask_nvidia_smi("uuid").split()))
-        self._free_gpus = [gpu for gpu in visible.split(",") if gpu not in ("", "-1")]
+        self._free_gpus = gpus_for_trials()
         self._gpus, self._changes = len(self._free_gpus), changes
-        fitting = max(1, min(self._cpus, psutil.virtual_memory().available // (2 * GB)))
+        fitting = max(1, min(self._cpus, free_memory() // (2 * GB)))
         self._most, self._judge = min(self._jobs or fitting, count), judge
         with open_runner() as runner, tempfile.TemporaryDirectory() as scratch:
             if runner.forks:
