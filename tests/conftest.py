@@ -6,7 +6,7 @@ import torch
 # Tests fork, which is safe only until OpenMP has started its threads or CUDA has been asked for.
 torch.set_num_threads(1)
 os.environ.update(CUDA_VISIBLE_DEVICES="-1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
-pytest_plugins = ["forking", "pacing"]  # only: template
+pytest_plugins = ["forking", "pacing", "sharding"]  # only: template
 
 
 @pytest.fixture(autouse=True)

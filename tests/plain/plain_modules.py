@@ -329,7 +329,7 @@ class Gan(Ordinary):
     def training_step(self, batch, batch_idx):
         for optimizer, sign in zip(self.optimizers(), (-1, 1), strict=True):
             self.toggle_optimizer(optimizer)
-            fake = self(self.generator(torch.randn(4, 2)))
+            fake = self(self.generator(torch.randn(4, 2, device=self.device)))
             real = softplus(-self(batch[0])).mean() if sign == 1 else 0
             optimizer.zero_grad()
             self.manual_backward(softplus(sign * fake).mean() + real)
@@ -375,9 +375,9 @@ class SavesOnRankZero(Ordinary):
 class DifferentCollectives(Ordinary):
     def on_train_epoch_end(self):
         if self.global_rank == 0:
-            torch.distributed.broadcast(torch.ones(3), 0)
+            torch.distributed.broadcast(torch.ones(3, device=self.device), 0)
         else:
-            torch.distributed.all_reduce(torch.ones(3))
+            torch.distributed.all_reduce(torch.ones(3, device=self.device))
 
 
 class SlowRank(Ordinary):

@@ -97,3 +97,5 @@ def send_failure(error: Exception, who: str, trainer: Trainer | None = None) -> 
     else:
         blame = Blame.ECHO if is_lost_peer(error) else Blame.CAUSE
         ask(Failed(describe(error, who, trainer), blame, outline(error, trainer)))
+        if blame is Blame.ECHO:  # so that it isn't taken for the one that has died
+            heartbeat.current().end()

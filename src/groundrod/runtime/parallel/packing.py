@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 Packed = tuple[bytes, dict[tuple[torch.dtype, bool], Tensor]]
+_HOST = torch.device("cpu")
 
 
 def pack(value: object) -> Packed:
@@ -58,7 +59,7 @@ class _Packer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if type(value) is not Tensor or value.layout != torch.strided or value.is_nested:
             return None
-        kind = value.dtype, value.device.type != "cpu"
+        kind = value.dtype, value.device != _HOST
         self.flat[kind].append(value.detach().reshape(-1))
         self._sizes[kind] += value.numel()
         return kind, self._sizes[kind] - value.numel(), value.shape

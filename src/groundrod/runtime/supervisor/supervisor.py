@@ -163,8 +163,9 @@ class Supervisor(Service):
                 trained = self._recorder and self._recorder.training_ended
                 if self._config.script and trained and not status and not self._shutdown.failed:
                     self._shutdown.finish()  # by os._exit(0)
-                early = f"the run ended early, with status {status}."
-                self._shutdown.exited(self._watchdog.death() or early)
+                death, early = self._watchdog.death(), f"the run ended early, with status {status}."
+                if death or not (self._others.exist and self._shutdown.failed):  # they may know why
+                    self._shutdown.exited(death or early)
             case Delivery(messages.Notice() as notice):
                 self._note(notice)
             case Delivery():

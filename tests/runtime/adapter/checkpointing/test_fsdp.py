@@ -1,6 +1,5 @@
 """FSDP on two CPU ranks, which the planner and Lightning are talked into here."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -8,17 +7,12 @@ import scoring_modules
 import stateful_modules
 import torch
 from beside_one import assert_as_one_process, words
-from lightning.pytorch.strategies import FSDPStrategy
-from lightning.pytorch.strategies.launchers.launcher import _Launcher
-from torch.distributed import fsdp
 from torch.distributed.fsdp.wrap import wrap
-
-from groundrod.runtime.common.planning import rules
 
 import ordinary
 from warm import checkpoint, command, linux, summary
 
-pytestmark = linux
+pytestmark = [linux, pytest.mark.usefixtures("fsdp_on_the_cpu")]
 FSDP = ["trainer.strategy=fsdp", "trainer.devices=2", "trainer.max_epochs=3"]
 SHARDED = [f"model._target_={__name__}.Sharded", "model.loader=shuffled"]
 
@@ -35,36 +29,6 @@ class Sharded(ordinary.Model):
     def configure_optimizers(self):
         groups = [{"params": self.head.parameters()}, {"params": self.backbone.parameters()}]
         return (torch.optim.Adam if self.adam else torch.optim.SGD)(groups, self.lr)
-
-
-class Forked(_Launcher):
-    """Like Lightning's launcher, but it spares the second rank its imports."""
-
-    is_interactive_compatible = False
-
-    def launch(self, function, *arguments, trainer, **options):
-        os.environ["MASTER_PORT"] = str(trainer.strategy.cluster_environment.main_port)
-        os.environ["LOCAL_RANK"] = str(int(os.fork() == 0))
-        return function(*arguments, **options)
-
-    def kill(self, signum):
-        pass
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    def fork_the_second_rank(strategy):
-        strategy._launcher = Forked()
-
-    wrapper = fsdp.FullyShardedDataParallel
-    init = wrapper.__init__
-
-    def with_cpu(self, *arguments, **options):
-        init(self, *arguments, **options | {"device_id": torch.device("cpu")})
-
-    monkeypatch.setattr(rules, "_accelerator", lambda *_: ("cpu", "for this test"))
-    monkeypatch.setattr(FSDPStrategy, "_configure_launcher", fork_the_second_rank)
-    monkeypatch.setattr(wrapper, "__init__", with_cpu)
 
 
 def train(folder, *settings, **options):

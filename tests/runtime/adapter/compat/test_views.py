@@ -28,3 +28,22 @@ def test_write_that_a_view_would_have_shared_is_refused(written):
         (tensor, tensor.view(2, -1))[written].zero_()
     with pytest.raises(Refusal, match=r"\(2, 3, 4, 5\).*in place"):
         views.check()
+
+
+@pytest.mark.in_fork
+@pytest.mark.parametrize("writes", [False, True])
+def test_compiled_code_copies_too(writes):
+    def flat(tensor):
+        tensor = tensor + 1
+        rows = tensor.view(2, -1)
+        return rows.mul_(2).sum() + tensor.sum() if writes else rows
+
+    views, tensor = CopyingViews(), features()
+    with views.installed():
+        result = torch.compile(flat, backend="aot_eager")(tensor)
+    if writes:
+        with pytest.raises(Refusal, match="in place"):
+            views.check()
+    else:
+        views.check()
+        assert torch.equal(result, tensor.flatten(1) + 1)

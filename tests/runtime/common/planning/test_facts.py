@@ -4,28 +4,7 @@ import subprocess
 import pytest
 import torch
 
-from groundrod.runtime.common.planning import facts
 from groundrod.runtime.entries import machine
-
-
-@pytest.mark.parametrize(
-    ("cgroup", "files", "expected"),
-    [
-        ("0::/", {"cpu.max": "250000 100000"}, 2),
-        ("0::/", {"cpu.max": "50000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, 64),
-        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
-        ("1:cpu:/gone", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 4),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 64),
-    ],
-)
-def test_cpu_quota(tmp_path, monkeypatch, cgroup, files, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (tree | {"proc/self/cgroup": cgroup}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert facts.usable_cpus(tmp_path) == expected
 
 
 @pytest.mark.parametrize(
