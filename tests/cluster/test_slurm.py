@@ -4,13 +4,26 @@ import shlex
 from pathlib import Path
 
 import pytest
+from collective_cases import seconds_since_the_fault
 
+from harness import TESTS
 from launching import PROGRAM, SETTINGS, SLOWLY, assert_equals, has_saved, only_run, plan_of, run
 from private_slurm import call, wait_until
 from warm import checkpoint, summary
 
 pytestmark = [pytest.mark.usefixtures("slurm"), pytest.mark.timeout(600)]
 SCRIPT = str(Path(__file__).parents[2] / "scripts/train.sbatch")
+WITH_THE_STAND_IN = [str(TESTS / it) for it in (".", "nccl", "same")]
+HEAVY = """
+import torch
+from lightning.pytorch import Callback
+
+class Heavy(Callback):
+    ballast = torch.ones(2**28)
+
+    def state_dict(self):
+        return {"ballast": self.ballast}
+"""
 # Plans as `train` does, but believes in the GPUs that SLURM has made visible.
 WITH_GPUS = """#!{python}
 import os, sys
@@ -29,6 +42,23 @@ except Refusal as refusal:
     print(refusal.fix)
     sys.exit(2)
 """
+
+
+@pytest.fixture
+def memory_limit():
+    """A shell line that applies --mem as SLURM's cgroup plugin does, but below our own cgroup."""
+    groups = dict(it.split(":", 2)[1:] for it in Path("/proc/self/cgroup").read_text().split())
+    version = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
+    folder = Path("/sys/fs/cgroup", version[0], groups[version[0]][1:], f"job-{os.getpid()}")
+    folder.mkdir()
+    try:
+        if not (folder / version[1]).exists():
+            pytest.skip("our cgroup does not hand the memory controller down")
+        limit = f"echo ${{SLURM_MEM_PER_NODE}}M > {folder / version[1]}"
+        yield f"{limit}; echo $$ > {folder}/cgroup.procs"
+    finally:
+        wait_until(lambda: not (folder / "cgroup.procs").read_text(), "the job has left", 60)
+        folder.rmdir()
 
 
 def submit(*words):
@@ -120,3 +150,33 @@ def test_srun_with_a_gpu_per_task_is_refused_with_a_line_that_works(with_gpus):
 
     in_a_job = "--wrap=srun ./with_gpus 2> errors | head -n 1 > line; . ./line"
     assert wait_for_end(submit(*with_gpus, in_a_job)).splitlines() == ["2 x cuda, 2 workers"] * 2
+
+
+def test_a_failure_on_the_second_node_ends_the_job_and_is_on_record():
+    os.environ["MASTER_ADDR"] = "127.0.0.1"
+    Path("fails.yaml").write_text("model: {_target_: collective_cases.Fails}\n")
+    os.environ["PYTHONPATH"] += os.pathsep + os.pathsep.join(WITH_THE_STAND_IN)
+    settings = "trainer.accelerator=cpu", "callbacks.gpus._target_=simulated_gpus.Marker"
+    job = submit("--nodes=2", "--ntasks-per-node=1", SCRIPT, "fails.yaml", *settings)
+    wait_until(lambda: state(job) in ("COMPLETED", "FAILED"), "the job has ended")
+    assert (state(job), seconds_since_the_fault() < 30) == ("FAILED", True)
+    assert (plan_of(only_run())["backend"], plan_of(only_run())["num_nodes"]) == ("strict", 2)
+    assert "the real cause" in summary(only_run())["error"]
+
+
+def test_an_element_of_an_array_is_requeued_without_its_sibling():
+    array = submit("--array=0-1", "--ntasks=1", "--output=%a.log", SCRIPT, *SLOWLY, "model.pause=1")
+    last = Path(f"runs/slurm-{array}-fragile")  # the last element has the id of the whole
+    wait_until((last / "checkpoints/last.ckpt").exists, "the last element has saved")
+    call("scancel", "--signal=TERM", f"{array}_1.0")
+    wait_until(lambda: state(f"{array}_1") == "PENDING", "it is requeued")
+    assert state(f"{array}_0") == "RUNNING"
+    assert "Restarts=0" in call("scontrol", "show", "job", f"{array}_0")
+
+
+def test_a_job_with_little_memory_saves_without_a_copy(memory_limit):
+    """The checkpoint has 1 GB, and the machine has room for a copy of it."""
+    Path("heavy.py").write_text(HEAVY)
+    train = shlex.join([*PROGRAM, "train", *SETTINGS, "callbacks.heavy._target_=heavy.Heavy"])
+    wait_for_end(submit("--ntasks=1", "--mem=2000", f"--wrap={memory_limit}; {train}"))
+    assert summary(only_run())["status"] == "finished"

@@ -43,7 +43,7 @@ def test_killed_rank_is_resumed(unbroken, rendezvous, rank, victim):
         wait_until(has_saved, "the run has saved")
         supervisors = [each for node in nodes for each in psutil.Process(node.pid).children()]
         (supervisor,) = [each for each in supervisors if each.environ()["RANK"] == str(rank)]
-        (job,) = [each for each in supervisor.children() if "job_entry" in each.cmdline()[-1]]
+        (job,) = [each for each in supervisor.children() if "entries.job" in each.cmdline()[-1]]
         {"job": job, "supervisor": supervisor}[victim].kill()
         for node in nodes:
             finish(node)
@@ -88,7 +88,7 @@ def test_restart_does_not_get_round_the_refusal_of_an_old_run(fault, code):
     assert Path("old/summary.json").read_bytes() == before
 
 
-def test_every_supervisor_names_the_stuck_rank():
+def test_the_stuck_rank_is_named():
     os.environ["FAULT"] = "lag step 1 14"
     launcher = [*TORCHRUN, *agents("static")[0], "--max-restarts=0"]
     settings = [*SETTINGS, "run.checks=off", "run.stall_timeout=5"]

@@ -13,25 +13,14 @@ import pytest
 import torch
 from PIL import Image
 
-from groundrod.runtime.common.planning.gpu_driver import ask_nvidia_smi
-
 import fragile
-from harness import TESTS, finish, start, tiny_config, train
+from harness import finish, start, tiny_config, train
 from warm import checkpoint, command, summary
 
 SAMPLE = "data.source=sample"
 SPY = "callbacks.spy._target_=spies.Devices"
 HOGWILD = ["trainer.strategy=hogwild", "trainer.devices=2"]
 CUDA = "trainer.accelerator=cuda"
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(isolated):
-    if not ask_nvidia_smi("uuid"):
-        pytest.exit("make test-cuda needs an NVIDIA GPU, and nvidia-smi shows none.", 2)
-    paths = [os.environ.get("PYTHONPATH"), str(TESTS / "cuda"), str(TESTS)]
-    os.environ.update(CUDA_VISIBLE_DEVICES="0", PYTHONPATH=os.pathsep.join(filter(None, paths)))
-    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def assert_ran_on(run, device, processes):
@@ -73,7 +62,7 @@ def test_two_ranks_on_one_gpu_use_the_cpu_and_say_how_to_use_the_gpu():
 
 
 def test_a_link_that_nccl_rejects_falls_back_to_gloo():
-    run = train(tiny_config(), SPY, CUDA, "model._target_=two_gpus.Line", "trainer.devices=2")
+    run = train(tiny_config(), SPY, CUDA, "model._target_=two_gpus.tiny.Line", "trainer.devices=2")
     assert run.read("plan.json")["backend"] == "gloo"
     assert run.metrics["test/loss"] < 1e-3
     assert run.read("rank0.json")["final"] == run.read("rank1.json")["final"]

@@ -1,28 +1,17 @@
 """Compare the simulated accelerator's verdicts with a real GPU's."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from groundrod.runtime.common.planning.gpu_driver import ask_nvidia_smi
-
 import corpus
 from harness import start
 
 # A second GPU is needed to show that one.
 ON_A_GPU = [it for it, (kind, _) in corpus.MISTAKES.items() if kind == "gpu" and "First" not in it]
-
-
-@pytest.fixture(autouse=True)
-def one_gpu(isolated):
-    if not ask_nvidia_smi("uuid"):
-        pytest.exit("make test-cuda needs an NVIDIA GPU, and nvidia-smi shows none.", 2)
-    paths = filter(None, [os.environ.get("PYTHONPATH"), str(corpus.HERE)])
-    os.environ.update(CUDA_VISIBLE_DEVICES="0", PYTHONPATH=os.pathsep.join(paths))
 
 
 def test_cuda_takes_and_refuses_what_the_simulation_does():

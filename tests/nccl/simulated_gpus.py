@@ -100,6 +100,13 @@ def device_for_objects(group=None, real=distributed.distributed_c10d._get_object
     return STAND_IN if distributed.get_backend(group) == strict_nccl.NAME else real(group)
 
 
+def resize_in_turn(storage, size, real=torch.UntypedStorage.resize_):
+    """FSDP frees memory that a collective is still to fill, which a stream would put in order."""
+    if work := getattr(storage, "work", None):
+        strict_nccl.spin_until_done(work)
+    return real(storage, size)
+
+
 def backend(*arguments, real=rules._backend):
     chosen = real(*arguments)
     return (strict_nccl.NAME, "for this test") if chosen[0] else chosen
@@ -122,6 +129,7 @@ distributed.distributed_c10d._get_object_coll_device = device_for_objects
 torch._C._distributed_c10d._dump_nccl_trace = strict_nccl.dump
 strict_nccl.on_barrier = lambda: host_waits(sys._getframe(2))
 torch.cpu.current_device = lambda: str(STAND_IN)  # for FSDP
+torch.UntypedStorage.resize_ = resize_in_turn
 arrived = SimpleNamespace(query=lambda: True)
 torch.cuda.current_stream = lambda device=None: SimpleNamespace(record_event=lambda: arrived)
 rules._backend, simulated_device._sees_cuda = backend, sees_cuda

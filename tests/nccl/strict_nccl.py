@@ -1,19 +1,17 @@
 """A process group for the simulated device that is as unforgiving as NCCL.
 
 Its rules, each with its source. "The guide" is NVIDIA's NCCL User Guide, and ProcessGroupNCCL.cpp
-and NCCLUtils.cpp are in torch/csrc/distributed/c10d.
+and NCCLUtils.hpp are in torch/csrc/distributed/c10d.
 
-1. It takes only tensors on the device: the table of backends in the docs of torch.distributed, and
-   `check_gpu_single_tensor` in ProcessGroupNCCL.cpp, which also wants them dense and without gaps.
-2. It takes only the types of `ncclDataType` in NCCLUtils.cpp, and no bitwise reduction: the docs of
-   `torch.distributed.ReduceOp`.
-3. A call returns once it is queued, and so does `wait()`: "CUDA Stream Semantics" in the guide, and
-   "Synchronous and asynchronous collective operations" in torch's docs. Only `barrier` blocks the
-   host, as its docs say.
-4. A dead peer is never reported: "Error handling and communicator abort" in the guide leaves it to
-   the program, and promises errors only of the network.
-5. The host spins while it waits: `cudaDeviceScheduleAuto` under `cudaSetDeviceFlags` in the CUDA
-   Runtime API.
+1. It takes only tensors that are on the device, dense and contiguous: `check_gpu_single_tensor` in
+   ProcessGroupNCCL.cpp.
+2. It takes only types of `ncclDataType` in NCCLUtils.hpp, and no bitwise reduction, as the docs of
+   `torch.distributed.ReduceOp` say.
+3. A call returns once it is queued: "CUDA Stream Semantics" in the guide. Only `barrier` blocks the
+   host, as the docs of `torch.distributed.barrier` say.
+4. A dead peer is never reported. "Fault Tolerance" in the guide leaves it to the program to tell
+   the other ranks.
+5. The host spins while it waits: `cudaDeviceScheduleAuto` in CUDA's cuda_runtime_api.h.
 6. Collectives are paired by their order alone. "Collective Operations" in the guide says that other
    counts or types give "undefined behavior, including hangs, crashes, or data corruption". Here
    different operations hang, and different sizes or types give garbage.
@@ -84,9 +82,9 @@ def require_fit(tensor):
         raise RuntimeError("NCCL does not support all_reduce with sparse tensors.")
     if tensor.dtype not in TYPES:
         raise TypeError(f"Input tensor data type is not supported for NCCL: {tensor.dtype}")
-    by_stride = sorted(range(tensor.ndim), key=lambda it: -tensor.stride(it))
-    if not tensor.permute(by_stride).is_contiguous():
-        raise ValueError("Tensors must be non-overlapping and dense")
+    layouts = [torch.contiguous_format, *[torch.channels_last] * (tensor.ndim == 4)]
+    if not any(tensor.is_contiguous(memory_format=it) for it in layouts):
+        raise ValueError("Tensors must be contiguous")
 
 
 def as_like(raw, like):

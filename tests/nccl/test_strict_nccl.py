@@ -33,7 +33,7 @@ def test_it_rejects_what_nccl_rejects():
         for tensor, op, cause in [
             (torch.ones(2), distributed.ReduceOp.SUM, "device type cpu"),
             (whole.short(), distributed.ReduceOp.SUM, "data type is not supported"),
-            (whole[:, 0], distributed.ReduceOp.SUM, "non-overlapping and dense"),
+            (whole[:, 0], distributed.ReduceOp.SUM, "contiguous"),
             (whole, distributed.ReduceOp.BAND, "bitwise"),
         ]:
             with pytest.raises(Exception, match=cause):

@@ -87,3 +87,8 @@ def test_collectives_of_different_groups_wait_for_each_other(passed):
     other = Collective("other", 2, 1, "a", "mine.py:7")
     beat = Beat(1, pid=1, began=0, wait=Wait(other.line, other, (other,)))
     assert "rank 1 is at mine.py:7" in spinning(passed, recorded(0, 1, "a"), beat)[1]
+
+
+def test_ranks_that_are_all_in_one_long_call_are_only_slow(passed):
+    beats = [Beat(rank, pid=rank, began=0, wait=Wait("mine.py:3")) for rank in range(2)]
+    assert first_alarm(passed, [DeadlockWatch(2)], lambda _: beats) is None

@@ -46,6 +46,10 @@ def deadlock_among(waits: Mapping[int, Wait]) -> Refusal | None:
     """All ranks wait. Unless they have all begun what one of them awaits, none can go on."""
     if lines := first_difference({rank: it.recent for rank, it in waits.items()}):
         return mismatch(lines)
+    if len({it.line for it in waits.values()}) == 1 and not any(
+        it.awaited for it in waits.values()
+    ):
+        return None  # they are in one call, such as that which connects a large group
     begun = [{it.group: it.number for it in wait.recent} for wait in waits.values()]
     for awaited in {it.awaited for it in waits.values() if it.awaited}:
         if sum(it.get(awaited.group, 0) >= awaited.number for it in begun) >= awaited.ranks:

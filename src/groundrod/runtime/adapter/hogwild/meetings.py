@@ -6,6 +6,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import distributed
 
+from ...parallel import peers
 from ..compat import loop_state
 from ..compat.loop_events import LoopListener, listeners
 from .shared_memory import share
@@ -36,6 +37,7 @@ class Meetings(LoopListener):
         self._weights = weights
         self._flags = share([torch.zeros(2, dtype=torch.bool)])[0].numpy()
         self._holding = False
+        self._group = peers.new_group()  # a worker may wait here while another is in any exchange
 
     def before_epoch(self) -> None:
         self._part()
@@ -73,7 +75,7 @@ class Meetings(LoopListener):
     def release(self) -> None:
         if self._holding:
             self._holding = self._flags[_PAUSE] = False
-            distributed.barrier()
+            distributed.barrier(self._group)
 
     def call(self) -> None:
         """Wait for the others, wherever they are in their epoch, then run `at_meeting` together."""
@@ -85,7 +87,7 @@ class Meetings(LoopListener):
         self._weights.refresh()
         for listener in listeners(self._trainer):
             listener.at_meeting()
-        distributed.barrier()
+        distributed.barrier(self._group)
         self.apart = True
 
     def _meet(self, reason: Reason) -> list[int]:
@@ -103,17 +105,17 @@ class Meetings(LoopListener):
         own = torch.tensor([reason, self._trainer.global_step, self._trainer.should_stop])
         while True:
             rows = [torch.empty_like(own) for _ in range(distributed.get_world_size())]
-            distributed.all_gather(rows, own)
+            distributed.all_gather(rows, own, self._group)
             waiting_for_checkpoint = rows[0][0] == Reason.SAVE and reason != Reason.SAVE
             if waiting_for_checkpoint:
-                distributed.barrier()
+                distributed.barrier(self._group)
             if not waiting_for_checkpoint or reason == Reason.PAUSED:
                 return torch.stack(rows)
 
     def _part(self) -> None:
-        distributed.barrier()
+        distributed.barrier(self._group)
         if self._trainer.is_global_zero:  # a hook may have changed the weights meanwhile
             self._weights.publish()
-        distributed.barrier()
+        distributed.barrier(self._group)
         self._weights.attach()
         self.apart = True

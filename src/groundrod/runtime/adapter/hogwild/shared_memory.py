@@ -11,6 +11,7 @@ from torch import Tensor, distributed
 
 from ...common.errors import Refusal
 from ...common.planning.limits import free_shared_memory
+from ...parallel import peers
 
 _CACHE_LINE = 64
 
@@ -34,7 +35,7 @@ def share(tensors: Sequence[Tensor]) -> list[Tensor]:
         blocks = _allocate(sizes)
         handles[0] = bytes(current_process().authkey)
         handles[1:] = [bytes(ForkingPickler.dumps(blocks)) for _ in range(1, workers)]  # single use
-    distributed.broadcast_object_list(handles)
+    distributed.broadcast_object_list(handles, group=peers.group())
     if rank > 0:
         blocks = _receive(handles[rank], key=handles[0])
 
@@ -44,7 +45,7 @@ def share(tensors: Sequence[Tensor]) -> list[Tensor]:
         shared.append(blocks[tensor.dtype].as_strided(tensor.shape, strides, offset))
         if rank == 0:
             shared[-1].copy_(tensor.detach())
-    distributed.barrier()
+    distributed.barrier(peers.group())
     return shared
 
 
