@@ -16,13 +16,14 @@ SCRIPT = str(Path(__file__).parents[2] / "scripts/train.sbatch")
 WITH_THE_STAND_IN = [str(TESTS / it) for it in (".", "nccl", "same")]
 HEAVY = """
 import torch
-from lightning.pytorch import Callback
+from collective_cases import Plain
+from groundrod.runtime.adapter.checkpointing import snapshot
 
-class Heavy(Callback):
+class Heavy(Plain):
     ballast = torch.ones(2**28)
 
-    def state_dict(self):
-        return {"ballast": self.ballast}
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["ballast"] = self.ballast
 """
 # Plans as `train` does, but believes in the GPUs that SLURM has made visible.
 WITH_GPUS = """#!{python}
@@ -174,9 +175,13 @@ def test_an_element_of_an_array_is_requeued_without_its_sibling():
     assert "Restarts=0" in call("scontrol", "show", "job", f"{array}_0")
 
 
-def test_a_job_with_little_memory_saves_without_a_copy(memory_limit):
-    """The checkpoint has 1 GB, and the machine has room for a copy of it."""
-    Path("heavy.py").write_text(HEAVY)
-    train = shlex.join([*PROGRAM, "train", *SETTINGS, "callbacks.heavy._target_=heavy.Heavy"])
-    wait_for_end(submit("--ntasks=1", "--mem=2000", f"--wrap={memory_limit}; {train}"))
-    assert summary(only_run())["status"] == "finished"
+@pytest.mark.parametrize(("blind", "status"), [(False, "finished"), (True, "failed")])
+def test_a_job_with_little_memory_saves_without_a_copy(memory_limit, blind, status):
+    """The checkpoint has 1 GB. The control sees only the machine, which has room for a copy."""
+    Path("heavy.py").write_text(HEAVY + "snapshot.free_memory = lambda: 2**40\n" * blind)
+    Path("heavy.yaml").write_text("model: {_target_: heavy.Heavy}\ntrainer: {max_epochs: 2}\n")
+    os.environ["PYTHONPATH"] += os.pathsep + os.pathsep.join(WITH_THE_STAND_IN)
+    train = shlex.join([*PROGRAM, "train", "heavy.yaml"])
+    job = submit("--ntasks=1", "--mem=2000", f"--wrap={memory_limit}; {train}")
+    wait_until(lambda: state(job) in ("COMPLETED", "FAILED"), "the job has ended")
+    assert summary(only_run())["status"] == status, Path("job.log").read_text()
