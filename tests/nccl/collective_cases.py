@@ -61,6 +61,21 @@ class SlowTest(Plain):
             time.sleep(0.05)
 
 
+class StacksInValidation(Plain):
+    """NCCL takes these shapes, and gloo would not."""
+
+    def val_dataloader(self):
+        return DataLoader(self.train_dataloader().dataset, 64)
+
+    def validation_step(self, batch):
+        losses = batch[1].new_empty(self.trainer.world_size)
+        if distributed.is_initialized():
+            distributed.all_gather_into_tensor(losses, self.loss(batch))
+        else:
+            losses[0] = self.loss(batch)
+        self.log("val/loss", losses.mean())
+
+
 class Lone(Plain):
     def training_step(self, batch):
         if self.is_the_moment() and self.global_rank == 1:
@@ -125,7 +140,7 @@ class Slow(Plain):
 class Fails(Plain):
     def training_step(self, batch):
         if self.is_the_moment() and self.global_rank == 1:
-            raise torch.OutOfMemoryError("the real cause")
+            raise torch.OutOfMemoryError("the real cause, in a file that is named \udcff")
         return super().training_step(batch)
 
 

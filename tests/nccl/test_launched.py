@@ -16,7 +16,7 @@ from groundrod.runtime.common.planning import rules
 from groundrod.runtime.supervisor import others
 
 from private_slurm import free_ports, wait_until
-from warm import launch, linux, summary, wait
+from warm import command, launch, linux, summary, wait
 
 pytestmark = linux
 GPUS = "callbacks.gpus._target_=simulated_gpus.Marker"
@@ -126,3 +126,17 @@ def test_the_others_stay_while_rank_0_tests():
     Path("go on").touch()
     assert ranks.codes() == [0, 0]
     assert summary("run")["status"] == "finished"
+
+
+def test_with_nothing_to_do_rank_0_still_waits_for_a_late_rank():
+    """Or that one would take rank 0's next launch for this one."""
+    command("train", *words(cases.Plain, 1), "run.dir=run")
+    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(*free_ports(1))}
+    with Path("output").open("wb") as log:
+        with patch.dict(os.environ, shared, RANK="0"):
+            first = launch(["resume", "run"], log.fileno())
+        wait_until(lambda: "has finished" in Path("output").read_text(), "rank 0 is done", 60)
+        time.sleep(0.3)
+        assert psutil.Process(first).status() != psutil.STATUS_ZOMBIE
+        with patch.dict(os.environ, shared, RANK="1"):
+            assert [wait(launch(["resume", "run"], log.fileno())), wait(first)] == [0, 0]

@@ -28,9 +28,10 @@ SCALED = "trainer.plugins=[{_target_: simulated_gpus.scaled}]"
         *(same_modules.LogsLate, same_modules.Streamed, same_modules.WarmsUpByHand),
         *(stateful_modules.Counters, stateful_modules.Outputs, stateful_modules.Buffers),
         *(scoring_modules.Plain, scoring_modules.Keeps, scoring_modules.GathersItself),
+        cases.StacksInValidation,
     ],
 )
-@pytest.mark.thorough_except("Typical", "Counters")
+@pytest.mark.thorough_except("Typical", "Counters", "Stacks*")
 def test_the_run_is_that_of_one_process(module):
     baseline("one", *words(module, 1, GPUS, "run.batches_per_step=3"))
     output = train(module, GPUS, "run.batches_per_step=3")

@@ -4,11 +4,12 @@ Each further rank's supervisor reports to rank 0's, which answers. So one rank's
 whatever the launcher and the backend do, and before the ranks have met too. Only JSON is sent.
 """
 
+import json
 import socket
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from io import BufferedIOBase
 
 from pydantic import TypeAdapter
@@ -76,6 +77,11 @@ def _send(stream: BufferedIOBase, line: bytes) -> None:
     stream.flush()
 
 
+def _line(message: Report | Answer) -> bytes:
+    """A file's name in an error may be no valid text."""
+    return json.dumps(asdict(message), ensure_ascii=False).encode(errors="replace")
+
+
 class Hub:
     """Rank 0's end. Its dictionaries are by rank, and are filled by a thread for each."""
 
@@ -116,7 +122,7 @@ class Hub:
                     return
                 rank, answer = report.rank, self.answer
                 self.counts[rank], self.reports[rank] = self.counts.get(rank, 0) + 1, report
-                _send(stream, _ANSWER.dump_json(answer))
+                _send(stream, _line(answer))
                 if answer.exit_code is not None:
                     self.told.add(rank)
         if rank is not None:
@@ -169,7 +175,7 @@ class Spoke:
             connection.settimeout(None)
             while not self._over:
                 self._wake.clear()
-                _send(stream, _REPORT.dump_json(self.report))
+                _send(stream, _line(self.report))
                 self.answer = _ANSWER.validate_json(stream.readline(_LONGEST_LINE))
                 self.count += 1
                 self._wake.wait(SECONDS_BETWEEN_REPORTS if self.answer.exit_code is None else 0.1)

@@ -33,7 +33,7 @@ class Others:
     """Without a launcher there are none."""
 
     judges = True  # whether this supervisor decides that ranks have stalled
-    exist = False
+    exist = has_left = False
     address: tuple[str, int] | None = None  # at which they reach this one
 
     def exchange(self, own: Standing, shutdown: Shutdown, patient: bool) -> Standing:
@@ -115,9 +115,8 @@ class _AsFirst(Others):
         self._hub.answer = Answer(self._hub.answer.busy, verdict.exit_code, cause)
 
     def leave(self, must_hurry: Callable[[], bool]) -> None:
-        hub = self._hub
-        late = self._began + _SECONDS_TO_ARRIVE if hub.answer.exit_code else 0
-        deadline = max(late, time.monotonic() + 1)
+        hub, self.has_left = self._hub, True
+        deadline = max(self._began + _SECONDS_TO_ARRIVE, time.monotonic() + 1)
         _wait_until(lambda: len(hub.told | hub.gone) == self._further or must_hurry(), deadline)
         hub.close()
 
@@ -189,9 +188,8 @@ class _AsFurther(Others):
 
     def leave(self, must_hurry: Callable[[], bool]) -> None:
         """Stay as long as rank 0's does. Launchers end the rest soon after a process has left."""
-        spoke = self._spoke
-        if spoke.report.stopped:
-            _wait_until(lambda: spoke.count or must_hurry(), self._began + _SECONDS_TO_ARRIVE)
+        spoke, self.has_left = self._spoke, True
+        _wait_until(lambda: spoke.count or must_hurry(), self._began + _SECONDS_TO_ARRIVE)
         sent = spoke.count + 2  # one may have been under way
         deadline = time.monotonic() + _SECONDS_TO_RECORD if spoke.report.stopped else float("inf")
 
@@ -218,3 +216,6 @@ def among_others() -> Iterator[Others]:
         others.announce(failed if isinstance(error, Exception) else interrupted)
         others.leave(lambda: False)
         raise
+    if not others.has_left:  # with nothing to do. A late rank must not meet the next launch.
+        others.announce(Verdict("finished", 0))
+        others.leave(lambda: False)

@@ -1,7 +1,9 @@
 import os
+import pickle
 import time
 from pathlib import Path
 
+import pytest
 import torch
 from torch import distributed
 
@@ -39,3 +41,19 @@ def test_a_collective_is_recorded_as_it_is_queued_and_as_it_ends(monkeypatch):
 
     on_ranks(2, queue_one)
     assert (collectives_begun(), progress(), records(stacks=True)) == (0, [], [])
+
+
+@pytest.mark.in_fork
+@linux
+def test_the_entries_of_a_coalesced_collective_are_one():
+    def entry(number, name, retired):
+        own = {"collective_seq_id": number, "profiling_name": f"nccl:{name}", "retired": retired}
+        same = {"process_group": ("0", ""), "pg_id": 0, "is_p2p": False, "state": "scheduled"}
+        return own | same | {"time_created_ns": number}
+
+    entries = [entry(1, "coalesced", False), entry(2, "_broadcast_oop", False)]
+    entries += [entry(2, "coalesced", True), entry(3, "gather", True), entry(3, "coalesced", False)]
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    torch._C._distributed_c10d._dump_nccl_trace = lambda *_: pickle.dumps({"entries": entries})
+    found = [(it.collective.kind, it.is_done) for it in records(False, only_of_devices=True)]
+    assert found == [("_broadcast_oop", True), ("gather", True)]

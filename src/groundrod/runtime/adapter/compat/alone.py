@@ -4,6 +4,7 @@ A rank that has all of one process's data must not gather it again. So the defau
 is one that holds only this rank, and Lightning counts one device.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
@@ -17,6 +18,8 @@ from ...parallel.peers import without_gloos_greeting
 from .first_devices import allow_showing
 from .metric_states import unsynced
 
+_COPIES = ["all_gather", "all_gather_into_tensor", "all_gather_single", "all_to_all"]
+_COPIES += ["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"]
 _ABSENT = object()
 _Change = tuple[Any, str, Any]
 
@@ -125,7 +128,9 @@ def _one_process(trainer: Trainer, rank: int) -> list[_Change]:
     strategy: Any = trainer.strategy
     allow_showing(trainer)
     own, get_rank = _group_of_one(distributed.group.WORLD), distributed.get_rank
+    copying = (it for it in _COPIES if hasattr(distributed, it))
     return [
+        *((distributed, it, partial(_copy, own, getattr(distributed, it))) for it in copying),
         (distributed.group, "WORLD", own),
         (
             distributed,
@@ -145,6 +150,17 @@ def _group_of_one(world: object) -> Any:
     with without_gloos_greeting():
         own = [distributed.get_rank()]  # not NCCL, whose new groups cost memory and need all ranks
         return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
+
+
+def _copy(own: object, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Copy input to output, as NCCL would. gloo is strict about their shapes, and lacks some."""
+    given = inspect.signature(stock).bind(*args, **kwargs).arguments
+    if given.get("group") not in (None, own):
+        return stock(*args, **kwargs)
+    outputs, inputs = (it if isinstance(it, list) else [it] for it in [*given.values()][:2])
+    for output, sent in zip(outputs, inputs, strict=True):
+        output.detach().copy_(sent.detach().reshape(output.shape))
+    return distributed.barrier(async_op=True) if given.get("async_op") else None
 
 
 def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:

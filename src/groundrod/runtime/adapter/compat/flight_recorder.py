@@ -7,7 +7,7 @@ import math
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from traceback import FrameSummary
 from typing import Any
 
@@ -55,7 +55,7 @@ def progress() -> list[tuple[int, int]]:
 
 def records(stacks: bool, only_of_devices: bool = False) -> list[Record]:
     """Return those of the groups that exist, oldest first. That takes milliseconds."""
-    found = []
+    found: dict[tuple[str, int], Record] = {}
     for dump in _dumps((_DEVICE,) if only_of_devices else (_HOST, _DEVICE), True, stacks):
         groups, entries = _groups(), dump.get("entries", [])
         latest = {it["process_group"][0]: it["pg_id"] for it in entries}  # a name can be used anew
@@ -64,9 +64,14 @@ def records(stacks: bool, only_of_devices: bool = False) -> list[Record]:
             if name in groups and entry["pg_id"] == latest[name] and not entry["is_p2p"]:
                 collective = Collective(*groups[name], entry["collective_seq_id"], _kind(entry))
                 is_done = entry["retired"] or entry["state"] == "completed"
-                frames = entry.get("frames", [])
-                found.append(Record(collective, entry["time_created_ns"], is_done, frames))
-    return sorted(found, key=lambda it: it.queued_at)
+                # The parts of a coalesced one never end. A last entry ends for them, and a batch
+                # of sends has such an entry too, with the number of the collective before it.
+                if first := found.get(key := (collective.group, collective.number)):
+                    found[key] = replace(first, is_done=first.is_done or is_done)
+                elif collective.kind != "coalesced":
+                    frames = entry.get("frames", [])
+                    found[key] = Record(collective, entry["time_created_ns"], is_done, frames)
+    return sorted(found.values(), key=lambda it: it.queued_at)
 
 
 def _dumps(names: tuple[str, ...], entries: bool, stacks: bool) -> Iterator[dict[str, Any]]:

@@ -71,25 +71,26 @@ def weigh_copies(parts: Iterable[tuple[str, object]], workers: int) -> None:
         elif type(value) is Tensor and value.layout == strided and not value.is_shared():
             storage = value.untyped_storage()
             tensors[storage.data_ptr()] = storage.nbytes(), path
-    ranks = plan.devices if (plan := Plan.current()) else 1
-    moved, room = ranks * sum(size for size, _ in tensors.values()), free_shared_memory()
+    # Only this rank's own need is certain, since the others may have taken theirs by now.
+    moved, room = sum(size for size, _ in tensors.values()), free_shared_memory()
     if room is not None and moved > room:
         raise Refusal(
             f"{max(tensors.values())[1]} goes to the loader's workers through /dev/shm. The "
             f"dataset needs {_size(moved)} there, but only {_size(room)} is free.",
             f"a larger /dev/shm (Docker: --shm-size), num_workers=0, or {_SHARING}",
         )
-    if (copied := ranks * workers * sum(arrays.values())) == 0:
+    if (copied := workers * sum(arrays.values())) == 0:
         return
+    ranks = plan.devices if (plan := Plan.current()) else 1
     largest, free = max(arrays, key=arrays.__getitem__), free_memory()
     problem = (
-        f"{largest} is copied into each of {ranks * workers} loader worker(s). The dataset's "
-        f"copies need {_size(copied)}, and {_size(free)} of memory is free."
+        f"{largest} is copied into each of {workers} loader worker(s). The dataset's copies "
+        f"need {_size(copied)} for each rank, and {_size(free)} of memory is free."
     )
     fix = f"{_SHARING}; a tensor, which is shared too; or fewer workers"
     if copied > free:
         raise Refusal(problem, fix)
-    if copied > min(_WORTH_NAMING, free // 2):
+    if ranks * copied > min(_WORTH_NAMING, free // 2):
         Alarm("warn").warn("copied dataset", problem, fix, largest)
 
 

@@ -71,7 +71,7 @@ class FiniteCheck:
                     return
                 arrived.synchronize()
             self._copies.popleft()
-            for step, value in zip(steps, copy.tolist(), strict=True):
+            for step, value in zip(steps, map(float, copy), strict=True):
                 self._judge(trainer, step, value)
 
     def _judge(self, trainer: Trainer, step: int, loss: float) -> None:
