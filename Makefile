@@ -39,10 +39,10 @@ WORDS = $(if $(has_dollar),$(call given,ARGS,--words=),$(ARGS))
 SETTINGS = $(call given,CONFIG)$(call given,STRATEGY,trainer.strategy=)$(MACHINE)
 MACHINE = $(call given,DEVICES,trainer.devices=)$(call given,ACCELERATOR,trainer.accelerator=)
 
-.PHONY: help install train plan check tune doctor resume replay eval predict export sweep repeat runs compare prune new update lock test lint
+.PHONY: help install train plan check tune doctor resume replay eval predict export sweep repeat submit cancel runs compare prune new update lock test lint
 
 help:
-	@echo make train, plan, check, tune, doctor, resume, replay, eval, predict, export, sweep, repeat, runs, compare, prune, new, update, lock, test, lint or install.
+	@echo make train, plan, check, tune, doctor, resume, replay, eval, predict, export, sweep, repeat, submit, cancel, runs, compare, prune, new, update, lock, test, lint or install.
 	@echo docs/config.md lists the variables.
 
 install: $(call needs,$(or $(EXTRA),dev))
@@ -70,7 +70,12 @@ predict: $(call needs,base)
 sweep: $(call needs,search)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,FILE) $(WORDS)
 
-compare prune: $(call needs,base)
+# make submit CONFIG=name, RUN=name or FILE=sweep.yaml. COMMAND=repeat sends that one.
+SENT = $(or $(if $(filter command,$(origin COMMAND)),$(COMMAND)),$(if $(call typed,FILE),sweep,$(if $(call typed,RUN),resume,train)))
+submit: $(call needs,$(if $(call typed,FILE),search,base))
+	@$(INTERPRETER) -m $(PACKAGE) $@ $(SENT)$(call given,FILE)$(call given,RUN)$(SETTINGS) $(WORDS)$(call on_line,SCRIPT,--script=)
+
+cancel compare prune: $(call needs,base)
 	@$(INTERPRETER) -m $(PACKAGE) $@$(call given,RUN)$(call on_line,OUTPUT,--output=) $(WORDS)
 
 # It must not install the old pins over the versions that are to be pinned.

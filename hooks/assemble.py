@@ -20,9 +20,11 @@ EXAMPLES = {
     "none": {"starter"},
 }
 SHIPPED = (
+    ".dockerignore",
     ".gitattributes",
     ".github/workflows/ci.yml",
     ".gitignore",
+    "Dockerfile",
     "Makefile",
     "pyproject.toml",
     "configs/base.yaml",

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from . import commands
-from .common import hash_seed
+from .common import frozen_code, hash_seed
 from .common.config.script_words import split_script
 from .common.errors import Refusal, portable
 from .common.project import PACKAGE
 from .supervisor.stop_signals import Signalled
 
 _WITH_SCRIPTS = ("train", "plan", "check", "repeat", "tune")
+_SUBMITTED = ("train", "resume", "sweep", "repeat")
 _FROM_MAKE = {"--words": "ARGS", "--script": "SCRIPT"}
 _WITH_TRIALS = (commands.check, commands.tune, commands.sweep, commands.repeat)
 
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_the_program = argv is None
     if argv is None:
         argv = sys.argv[1:] = [*_with_makes_words(sys.argv[1:])]
+    submits = len(argv) > 1 and argv[0] == "submit" and argv[1] in _SUBMITTED
+    argv = argv[submits:]
     own = split_script(argv)[0] if argv and argv[0] in _WITH_SCRIPTS else argv
     options, rest = parser.parse_known_args(own)
     if options.command is None:
@@ -47,14 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     tidy_wandb_variables()
     options.restart_with = hash_seed.restart_with if is_the_program else lambda seed: None
     try:
-        if options.call in _WITH_TRIALS:
+        frozen_code.apply()
+        if options.call in _WITH_TRIALS and not submits:
             if sys.platform == "linux":  # where they are forks, which have this process's seed
                 options.restart_with(hash_seed.for_run())
             os.environ[hash_seed.VARIABLE] = str(hash_seed.for_run())
         from .common.config.trust import consenting
 
         with consenting(getattr(options, "trust", False)):
-            code = int(options.call(options))
+            code = int((commands.submit if submits else options.call)(options))
         sys.stdout.flush()
         return code
     except BrokenPipeError:  # the reader has all that it wants, as with `| head`
@@ -173,6 +177,10 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--jobs", type=int, metavar="N", help="runs at a time (default: what fits)"
         )
+    submit = add(commands.submit, "send a command to SLURM, with the resources under slurm.*")
+    submit.add_argument("sent", choices=_SUBMITTED, help="followed by that command's own words")
+    cancel = add(commands.cancel, "end jobs that submit has sent, once their runs have saved")
+    cancel.add_argument("runs", nargs="+", metavar="JOB", help="its number, its run, or a sweep")
     runs = add(commands.runs, "list the runs in runs/, best first")
     runs.add_argument("--sort", metavar="METRIC", help="instead of each run's run.monitor")
     runs.add_argument("--mode", choices=["min", "max"], type=str.lower, help="the best of METRIC")

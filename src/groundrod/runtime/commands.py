@@ -6,6 +6,7 @@ Each imports what it needs itself, so that --help and `train` never load torch h
 import argparse
 import io
 import json
+import os
 import re
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from .common.project import checkout, command_line, forget_folder, short_path
 if TYPE_CHECKING:
     from .common.config.config import Config
     from .common.storage.run_folder import RunFolder
+    from .tools.sweeps.pool import Pool
 
 _SETTING = re.compile(r"(model|data|callbacks|trainer|vars)(\.[\w.-]+)?=")
 
@@ -28,10 +30,45 @@ _SETTING = re.compile(r"(model|data|callbacks|trainer|vars)(\.[\w.-]+)?=")
 def train(options: argparse.Namespace) -> int:
     from .common.storage.stored_run import new_config
     from .supervisor.others import among_others
-    from .supervisor.supervisor import Supervisor
+    from .supervisor.supervisor import AsTrial, Supervisor
 
+    trial = None
+    if "SLURM_JOB_ID" in os.environ:  # where it may be a sweep's
+        from .tools.sweeps.halving import Judge
+
+        trial = AsTrial(forked=False, judge=Judge.of_this_job())
     with among_others() as others:
-        return Supervisor(new_config(options.settings), others=others).run()
+        return Supervisor(new_config(options.settings), trial=trial, others=others).run()
+
+
+def submit(options: argparse.Namespace) -> int:
+    """`options` are those of the command that is sent."""
+    from .tools.slurm import submit
+    from .tools.slurm.job_pool import JobPool
+
+    if options.call in (sweep, repeat):
+        return int(options.call(options, JobPool))
+    flags = ["--trust"] * options.trust
+    if options.call is train:
+        submit.train(options.settings, flags)
+        return 0
+    if options.checkpoint:
+        raise Refusal("a requeued job would go back to --from each time.", "resume by hand first")
+    folder, config = _stored(options)
+    flags += ["--saved-code"] * options.saved_code
+    named = options.settings[:1] if options.settings and "=" not in options.settings[0] else []
+    remote = [f"run.remote={config.run.remote or 'null'}"] * config.origins.on_command_line(
+        "run.remote"
+    )
+    submit.resume(folder, config, [*flags, *options.settings[len(named) :], *remote])
+    return 0
+
+
+def cancel(options: argparse.Namespace) -> int:
+    from .tools.slurm.submit import cancel
+
+    cancel(options.runs)
+    return 0
 
 
 def plan(options: argparse.Namespace) -> int:
@@ -149,11 +186,15 @@ def _stored(options: argparse.Namespace) -> "tuple[RunFolder, Config]":
 
 def resume(options: argparse.Namespace) -> int:
     _leave_a_runs_folder()
+    from .common.storage.remote.local_copy import Record
     from .supervisor.others import among_others
 
     with among_others() as others:
         folder, config = _stored(options)
-        unchanged = not config.source.arguments[2:] and not options.checkpoint
+        given = [it for it in config.source.arguments[2:] if not it.startswith("run.remote=")]
+        record = Record.of(folder.path)
+        is_sent = not config.run.remote or (record.url and (record.is_sent or record.listing))
+        unchanged = is_sent and not given and not options.checkpoint
         if unchanged and folder.read_summary().status == "finished":
             name = short_path(folder.path)
             print(
@@ -230,28 +271,34 @@ def export(options: argparse.Namespace) -> int:
     return 0
 
 
-def sweep(options: argparse.Namespace) -> int:
+def sweep(options: argparse.Namespace, *pool: "type[Pool]") -> int:
     from .tools.sweeps.sweep import Sweep
 
     if any(number is not None and number < 1 for number in (options.count, options.jobs)):
         raise Refusal("--count and --jobs must be at least 1.")
-    return Sweep(options.file, options.count, options.jobs).run()
+    return Sweep(options.file, options.count, options.jobs, *pool).run()
 
 
-def repeat(options: argparse.Namespace) -> int:
+def repeat(options: argparse.Namespace, *pool: "type[Pool]") -> int:
     from .tools.sweeps.repeat import Repeat
 
     if options.jobs is not None and options.jobs < 1:
         raise Refusal("--jobs must be at least 1.")
-    return Repeat(options.settings, options.jobs, options.over).run()
+    return Repeat(options.settings, options.jobs, options.over, *pool).run()
 
 
 def runs(options: argparse.Namespace) -> int:
     from .supervisor.reports import run_list
+    from .tools.slurm import jobs
 
     if options.mode and not options.sort:
         raise Refusal("--mode says which value of the metric in --sort is best.", "--sort METRIC")
     rankings = run_list.rank_runs(options.sort, options.mode)
+    try:
+        for job in jobs.active().values():
+            run_list.note_job(rankings, job.folder, job.number, job.state)
+    except Refusal as refusal:
+        print(f"note: the jobs are not shown, because {refusal.problem}", file=sys.stderr)
     print(run_list.to_json(rankings) if options.json else run_list.describe(rankings))
     return 0
 

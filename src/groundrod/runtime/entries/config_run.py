@@ -17,6 +17,7 @@ from ..common.planning.plan import SHARDED, Plan
 from ..common.protocol.channel import ask
 from ..common.protocol.messages import Finished, FitReturned, Opened, OpenRun
 from ..common.storage.run_folder import RunFolder
+from ..common.storage.stored_run import find_run
 from ..parallel import peers
 from .config_task import build_task
 from .rendezvous import export_ranks, open_run
@@ -81,7 +82,7 @@ def find_initial_weights(config: Config, task: Task) -> Path | None:
     if (name := config.run.init_from) is None:
         return None
     path: Path | None = Path(name).expanduser()
-    if not (path and path.is_file()) and (path := RunFolder.find(name).chosen_checkpoint()) is None:
+    if not (path and path.is_file()) and (path := find_run(name).chosen_checkpoint()) is None:
         raise Refusal(f"{config.origins.label('run.init_from')}: {name} has no checkpoint.")
     require_fit(task.model, read_checkpoint(path), path)
     return path

@@ -32,6 +32,7 @@ def open_run(request: OpenRun) -> Opened:
         os.environ.update(opened.environment)
     if request.plan.external:
         opened = join(request.plan, opened, checked=request.config.run.checks != "off")
+        opened.folder.mkdir(parents=True, exist_ok=True)  # on a node that doesn't see rank 0's
         cluster = find_cluster()
         tell(
             Joined(opened.supervisor, request.plan, peers.gather(cluster.owner if cluster else ""))

@@ -4,8 +4,12 @@ Under `ddp`, Lightning starts it again for each further rank. torchrun and srun 
 and a job for every rank.
 """
 
+import os
+
+from ..adapter.compat.spawned import in_each_spawned_process
 from ..adapter.safeguards import heartbeat
 from ..adapter.supervised_trainer import send_failure
+from ..common import frozen_code
 from ..common.config.secrets import mask_variables
 from ..common.protocol.channel import ask
 from ..common.protocol.messages import GetAssignment
@@ -20,6 +24,9 @@ def run_job(variation: Variation | None = None) -> int:
     heartbeat.current().begin()
     mask_variables()
     try:
+        if os.environ.get(frozen_code.VARIABLE):
+            frozen_code.apply()
+            in_each_spawned_process(frozen_code.__name__, frozen_code.apply)
         assignment = ask(GetAssignment())
         variation.before_import()
         if assignment.config.script:

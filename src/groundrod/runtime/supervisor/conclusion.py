@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ def conclude(
     recorder: Recorder | None,
     wandb: "WandbRun",
     warnings: list[str],
+    upload: Callable[[], Refusal | None],
 ) -> tuple[int, bool]:
     """Return the exit code, and whether W&B is done with the run."""
     verdict = shutdown.verdict(opened=recorder is not None and recorder.begun)
@@ -57,6 +59,14 @@ def conclude(
     line, done = wandb.finish(code, folder.chosen_checkpoint(), shutdown.out_of_time)
     if line:
         console.say(line)
+    if problem := upload():
+        again = command_line("resume", short_path(folder.path))
+        console.say(
+            f"error: {problem}\n  try: {again}" if not problem.fix else f"error: {problem}",
+            sys.stderr,
+        )
+        console.say(f"run: {short_path(folder.path)}")
+        return code or 1, done
     unfinished = code or verdict.status != "finished"
     if not unfinished:
         console.say(f"to repeat: {recorder.repeat}")

@@ -57,6 +57,7 @@ class Answer:
     busy: int = 0
     exit_code: int | None = None  # once it is over
     cause: str | None = None
+    remote: str | None = None  # once rank 0 has the remote run: its token, or empty if it is new
 
 
 _REPORT, _ANSWER = TypeAdapter(Report), TypeAdapter(Answer)

@@ -16,6 +16,7 @@ from .suspects import Suspect
 
 _SECONDS_OF_SILENCE = 20  # after which a machine counts as lost
 _SECONDS_TO_ARRIVE = 5  # between the first supervisor's start and the last one's
+_SECONDS_TO_START = 300  # as for the ranks' own meeting
 _SECONDS_TO_RECORD = 15  # for rank 0's, before a launcher sees another fail and ends it
 
 
@@ -42,6 +43,12 @@ class Others:
 
     def also_try(self, address: tuple[str, int]) -> None:
         pass
+
+    def share_the_run(self, token: str) -> None:
+        """Rank 0 has settled with `run.remote`."""
+
+    def wait_for_the_run(self) -> str:
+        return ""
 
     def announce(self, verdict: Verdict) -> None:
         """This supervisor's job is over."""
@@ -112,7 +119,10 @@ class _AsFirst(Others):
 
     def announce(self, verdict: Verdict) -> None:
         cause = str(verdict.error).partition("\n")[0] if verdict.error else None
-        self._hub.answer = Answer(self._hub.answer.busy, verdict.exit_code, cause)
+        self._hub.answer = replace(self._hub.answer, exit_code=verdict.exit_code, cause=cause)
+
+    def share_the_run(self, token: str) -> None:
+        self._hub.answer = replace(self._hub.answer, remote=token)
 
     def leave(self, must_hurry: Callable[[], bool]) -> None:
         hub, self.has_left = self._hub, True
@@ -140,6 +150,20 @@ class _AsFurther(Others):
 
     def also_try(self, address: tuple[str, int]) -> None:
         self._spoke.addresses = [address, *self._spoke.addresses]
+
+    def wait_for_the_run(self) -> str:
+        spoke = self._spoke
+        _wait_until(lambda: spoke.count, self._began + _SECONDS_TO_START)
+        while spoke.count and spoke.answer.remote is None and spoke.answer.exit_code is None:
+            if spoke.is_closed or self._silence.too_long({0: spoke.count}):
+                break
+            time.sleep(0.02)
+        if (token := spoke.answer.remote) is None:
+            self._has_heard_the_end, cause = True, spoke.answer.cause
+            raise Refusal(
+                f"rank 0 says: {cause}" if cause else f"rank 0 on {self._host} is not there."
+            )
+        return token
 
     def exchange(self, own: Standing, shutdown: Shutdown, patient: bool) -> Standing:
         spoke, rank = self._spoke, self._rank
@@ -191,7 +215,8 @@ class _AsFurther(Others):
         spoke, self.has_left = self._spoke, True
         _wait_until(lambda: spoke.count or must_hurry(), self._began + _SECONDS_TO_ARRIVE)
         sent = spoke.count + 2  # one may have been under way
-        deadline = time.monotonic() + _SECONDS_TO_RECORD if spoke.report.stopped else float("inf")
+        waits = spoke.answer.remote is not None or not spoke.report.stopped  # for the last upload
+        deadline = float("inf") if waits else time.monotonic() + _SECONDS_TO_RECORD
 
         def may_leave() -> object:
             hurries = must_hurry() and spoke.count >= sent

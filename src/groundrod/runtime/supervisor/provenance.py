@@ -1,21 +1,25 @@
 """What a run was made from, and how to repeat it."""
 
+import os
 import platform
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from ..common import frozen_code
 from ..common.config.config import Config
 from ..common.config.secret_forms import logins_in
 from ..common.config.stored_file import paths_into_run
 from ..common.errors import Refusal
 from ..common.packages import installed, pins
-from ..common.project import CONFIGS, PACKAGE, command_line, shell_line, short_path
+from ..common.project import CONFIGS, PACKAGE, SOURCE, command_line, shell_line, short_path
 from ..common.storage.atomic_write import replacing
 from ..common.storage.run_folder import RunFolder
 from ..common.storage.summary import Provenance
+from ..common.user_code import is_users_file
 from .git_state import Patch, Repository
 
 _MAIN_PACKAGES = "torch torchvision lightning torchmetrics numpy wandb gymnasium ale-py"
@@ -31,17 +35,13 @@ class Launch:
 
     @classmethod
     def of(cls, config: Config, secrets: list[str]) -> Self:
-        repository = Repository.around(Path()) or Repository.around(CONFIGS)
-        git = repository.state() if repository else None
-        patch = (
-            repository.patch(git.commit, secrets) if repository and git and git.dirty else Patch()
-        )
+        repository, code = _repository(), frozen_code.notes() or _state_of_the_code(secrets)
         command = shell_line(["python", "-m", PACKAGE, *config.source.arguments])
         return cls(
-            Provenance(command=command, git=git, versions=versions()),
+            Provenance(command=command, git=code["git"], versions=versions()),
             pins().encode(),
-            patch.text.encode(errors="surrogateescape"),
-            tuple(patch.with_secrets),
+            code["patch"].encode(errors="surrogateescape"),
+            tuple(code["with_secrets"]),
             repository.git("config", "remote.origin.url").strip() if repository else "",
         )
 
@@ -76,6 +76,30 @@ class Launch:
         return notes
 
 
+def _repository() -> Repository | None:
+    return Repository.around(Path()) or Repository.around(CONFIGS)
+
+
+def _state_of_the_code(secrets: list[str]) -> dict[str, Any]:
+    git = repository.state() if (repository := _repository()) else None
+    patch = repository.patch(git.commit, secrets) if repository and git and git.dirty else Patch()
+    return {
+        "git": git and git.model_dump(),
+        "patch": patch.text,
+        "with_secrets": patch.with_secrets,
+    }
+
+
+def freeze_code(config: Config | None) -> None:
+    """From now on, this process and the runs that it starts have today's code and configs."""
+    places = [Path(), SOURCE, CONFIGS, *(Path(it) for it in sys.path if is_users_file(it or "."))]
+    if config:
+        places += [*config.source.modules, *([] if config.source.stored else [config.source.path])]
+        places += [config.source.path.parent] if config.script and not config.source.stored else []
+    secrets = [*(config.secrets.spellings() if config else ()), os.environ.get("WANDB_API_KEY")]
+    frozen_code.freeze(places, _state_of_the_code([*filter(None, secrets)]))
+
+
 def _content(path: Path) -> bytes:
     return path.read_bytes() if path.exists() else b""
 
@@ -91,4 +115,4 @@ def repeat_command(folder: RunFolder, config: Config) -> str:
     if config.run.dir:
         named = paths_into_run(config.to_dict())
         words.append(f"run.dir={short_path(folder.path)}-again" if named else "run.dir=null")
-    return command_line(*words)
+    return command_line(*words, *["run.remote=null"] * bool(config.run.remote))

@@ -11,6 +11,7 @@ from ..common.config.stored_file import read_whole
 from ..common.errors import Damaged, Refusal
 from ..common.planning.cluster import Cluster
 from ..common.project import short_path
+from ..common.storage.remote.store import local_name
 from ..common.storage.run_folder import RunFolder
 from ..common.storage.summary import Script
 
@@ -33,15 +34,22 @@ class Selection:
     script: Script | None = None
 
 
+def folder_named_by(config: Config, cluster: Cluster | None) -> str | None:
+    """Return None for a new folder that is named by the time."""
+    if config.source.stored:
+        return str(config.source.path.parent)
+    if config.run.dir or config.run.remote:
+        return config.run.dir or local_name(config.run.remote or "")
+    is_a_job = cluster and not cluster.interactive
+    return f"runs/{cluster.job}-{config.source.path.stem}" if cluster and is_a_job else None
+
+
 def select_run(config: Config, cluster: Cluster | None, checkpoint: str | None) -> Selection:
     """Choose the run, and lock it if it exists. `checkpoint` names another than last.ckpt."""
-    requested = config.run.dir
-    if cluster and not cluster.interactive:
-        requested = requested or f"runs/{cluster.job}-{config.source.path.stem}"
+    requested = folder_named_by(config, cluster)
     if cluster and cluster.rank > 0:  # rank 0 decides
-        known = config.source.path.parent if config.source.stored else Path(requested or "")
         with suppress(Refusal):
-            folder = RunFolder(known.expanduser())
+            folder = RunFolder(Path(requested or "").expanduser())
             return Selection(hash_seed=_hash_seed(folder), script=folder.read_summary().script)
         return Selection()
     if config.source.stored:
@@ -53,7 +61,11 @@ def select_run(config: Config, cluster: Cluster | None, checkpoint: str | None) 
         restarted = cluster and cluster.continues(folder.read_summary().launcher)
         if config.run.resume == "auto" or restarted:
             return _resume(folder, config, None)
-        if not config.run.dir and cluster and cluster.job.startswith("slurm"):
+        if (
+            not (config.run.dir or config.run.remote)
+            and cluster
+            and cluster.job.startswith("slurm")
+        ):
             return Selection()  # one SLURM job may train several times
     return Selection(requested)
 

@@ -33,6 +33,7 @@ class Service:
                 self._handle(self._inbox.get(timeout=0.1))
             if self._others.exist and time.monotonic() - self._exchanged > 0.1:
                 self._exchange()
+            self._between_events()
             theirs = self._theirs.suspects if self._others.exist else None
             if not self._shutdown.failed and (problem := self._watchdog.check(theirs)):
                 self._on_stall(problem)
@@ -41,6 +42,9 @@ class Service:
             if self._deadlock and (stuck := self._deadlock.check(self._theirs.stuck)):
                 self._deadlock = None
                 self._on_deadlock(stuck)
+
+    def _between_events(self) -> None:
+        """It is called at least ten times a second."""
 
     def _exchange(self) -> None:
         watchdog, stuck = self._watchdog, self._deadlock.stuck if self._deadlock else {}

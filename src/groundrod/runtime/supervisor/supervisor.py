@@ -6,8 +6,10 @@ or srun each rank has a supervisor, and only rank 0's records anything.
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..common import hash_seed, scratch
 from ..common.config.config import Config
@@ -17,7 +19,7 @@ from ..common.planning.cluster import find_cluster
 from ..common.planning.plan import Plan
 from ..common.project import short_path
 from ..common.protocol import messages
-from ..common.protocol.channel import Delivery, ask
+from ..common.protocol.channel import Delivery
 from ..common.protocol.messages import Blame
 from ..common.storage.changes import note_of_changes, saved_code
 from ..common.storage.stored_run import run_that_holds
@@ -30,6 +32,7 @@ from .kept_inputs import KeptInputs
 from .others import Others
 from .provenance import Launch
 from .recorder import Recorder
+from .remote_run import open_remote
 from .reports.pages import compile_templates
 from .select_run import select_run
 from .service import Service
@@ -41,10 +44,10 @@ _MOST_EVENTS = 1000  # then ranks that log faster than their rows are recorded m
 
 @dataclass(frozen=True)
 class AsTrial:
-    """The terms of a run that is a trial. Its supervisor has a channel to the sweep."""
+    """The terms of a run that is a trial."""
 
     forked: bool  # whether the job is a fork of the supervisor, which then has the libraries
-    judged: bool  # whether the sweep may stop it early
+    judge: Callable[[messages.MayGoOn], bool] | None  # if the sweep may stop it early
 
 
 def prepare_for_forks() -> None:
@@ -65,7 +68,12 @@ class Supervisor(Service):
     ) -> None:
         self._trial, self._cluster = trial, find_cluster()
         self._rank = self._cluster.rank if self._cluster else 0
-        self._selection = select_run(config, self._cluster, checkpoint)
+        self._mirror = open_remote(config, self._cluster, others or Others())
+        try:
+            self._selection = select_run(config, self._cluster, checkpoint)
+        except Refusal:
+            self._close_mirror()
+            raise
         assignment = messages.Assignment(config, self._selection.checkpoint, self._selection.script)
         super().__init__(assignment, Watchdog(config.run.stall_timeout), _MOST_EVENTS)
         self._others = others or self._others
@@ -103,14 +111,41 @@ class Supervisor(Service):
             scratch.remove(self._jobs_scratch - scratch.own_folders())  # a fork has ours too
             self._keep_last_words()
             code, wandb_is_done = conclude(
-                self._shutdown, self._console, self._recorder, self._wandb, self._warnings
+                self._shutdown,
+                self._console,
+                self._recorder,
+                self._wandb,
+                self._warnings,
+                self._upload,
             )
+            self._close_mirror()
             shown = self._console.screen.catch_up(self._shutdown.out_of_time)
             self._others.leave(lambda: self._shutdown.requested)
             if not (shown and wandb_is_done):
                 scratch.remove_own()
                 os._exit(code)  # Python would wait for either of them again
             return code
+
+    def _between_events(self) -> None:
+        while self._mirror and not self._mirror.news.empty():
+            if isinstance(news := self._mirror.news.get(), Refusal):
+                self._shutdown.fail(news, Blame.CAUSE)
+            else:
+                self._console.say(news, sys.stderr)
+
+    def _upload(self) -> Refusal | None:
+        say, patience = (
+            partial(self._console.say, stream=sys.stderr),
+            self._config.run.stall_timeout,
+        )
+        signals = self._shutdown.signals
+        return (
+            self._mirror.finish(lambda: signals.insisted, patience, say) if self._mirror else None
+        )
+
+    def _close_mirror(self) -> None:
+        if self._mirror:
+            self._mirror.close()
 
     def _name_changes(self) -> None:
         folder = self._selection.resumed
@@ -221,13 +256,16 @@ class Supervisor(Service):
                 self._begin_recording()
                 self._inputs.begin_training()
                 self._recording.set_training_ended(isinstance(question, messages.FitReturned))
+                if self._mirror:
+                    self._mirror.begin()
                 delivery.answer(question, None)
             case messages.Saving(rank, step):
                 if rank == self._rank:
                     self._shutdown.training = "saving"
                 delivery.answer(question, self._recording.secure(step) if rank == 0 else 0)
             case messages.MayGoOn():
-                self._shutdown.early = self._shutdown.early or not ask(question)
+                judge = self._trial.judge if self._trial else None
+                self._shutdown.early = self._shutdown.early or not (judge and judge(question))
                 delivery.answer(question, not self._shutdown.early)
             case messages.TrainingEnded(step):
                 self._recording.reach(step)
@@ -259,13 +297,15 @@ class Supervisor(Service):
         self._watch_for_deadlock(request.plan)
         self._console.say(request.plan.describe(resumed and start is not None))
         self._console.say(f"run: {short_path(folder)}{since}\n{wandb_line}")
+        if self._mirror:
+            self._console.say(f"remote: {self._mirror.url}")
         for name in self._launch.with_secrets:
             self._console.say(f"note: {name} holds a secret, so the run's patch leaves it out.")
         if not resumed and (repeated := run_that_holds(self._config.source.path)):
             for difference in self._launch.differences(repeated):
                 self._console.say(f"note: {difference}")
         progress = recorder.training_ended, recorder.last_values
-        judged = self._trial is not None and self._trial.judged
+        judged = self._trial is not None and self._trial.judge is not None
         opened = messages.Opened(
             folder, resumed, start, *self._wandb.for_ranks(), *progress, judged
         )

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -108,18 +109,37 @@ def test_killed_trial_starts_anew_after_an_edit(what):
     assert summary(folder() / "outdated/trial-001-1")["status"] == "running"
 
 
-@pytest.mark.parametrize(
-    ("what", "method"), [*((it, "grid") for it in EDITS), ("the config", "bayes")]
-)
-@pytest.mark.thorough_except("rows.txt-grid", "*-bayes")
-def test_edit_while_a_sweep_runs_stops_it(what, method):
+@pytest.mark.parametrize("method", ["grid", "bayes"])
+@pytest.mark.parametrize("change", ["edit", "delete"])
+@pytest.mark.thorough_except("edit-bayes", "delete-grid")
+def test_all_trials_run_the_code_and_the_config_of_the_commands_start(change, method):
     write_sweep(method, "{values: [0, 1, 2]}")
+    with held_in("trial-001", SWEEP) as pid:
+        for name, *texts in (EDITS["the config"], EDITS["mine.py"]):
+            edit(name, *texts) if change == "edit" else Path(name).unlink()
+    assert wait(pid) == 0, Path("output").read_text()
+    assert ranked() == [1, 2, 3]
+    assert zipfile.ZipFile(folder() / "trial-003/code.zip").read("mine.py").decode() == MODULE
+
+
+def test_a_trial_that_is_resumed_by_hand_runs_the_current_code():
+    with held_in("trial-001", [*REPEAT, "run.seed=0,1", "--jobs=1"]) as pid:
+        edit(*EDITS["mine.py"])
+    assert wait(pid) == 0
+    assert summary("runs/all/trial-002")["best"]["value"] == 1
+    assert (
+        "mine.py has changed" in command("resume", "all/trial-002", "trainer.max_epochs=4").output
+    )
+    assert summary("runs/all/trial-002")["best"]["value"] < 0
+
+
+def test_edit_of_the_data_while_a_sweep_runs_stops_it():
     with held_in("trial-002", SWEEP) as pid:
-        edit(*EDITS[what])
+        edit(*EDITS[what := "rows.txt"])
     assert wait(pid) == 2
     assert f"error: {what} changed while the sweep ran" in Path("output").read_text()
     assert not (folder() / "trial-003").exists()
-    assert len(ranked()) == (2 if what == "the config" else 1)  # a config is read only once
+    assert len(ranked()) == 1
     undo(*EDITS[what])
     command(*SWEEP)
     assert ranked() == [1, 2, 3]

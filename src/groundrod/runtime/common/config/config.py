@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from ..errors import Refusal, UnknownConfig, suggest
+from ..frozen_code import is_file
 from ..project import CONFIGS, short_path
 from . import trust
 from .merge import merge
@@ -20,7 +20,7 @@ from .script_words import split_script
 from .secret_forms import logins_in
 from .secrets import Secrets
 from .sections import CLASS_PATH, SCRIPT, SECTIONS, WANDB_CONFIG
-from .settings import SETTINGS, HogwildSettings, RunSettings, WandbSettings
+from .settings import SETTINGS, HogwildSettings, RunSettings, SlurmSettings, WandbSettings
 from .signatures import Signature, check_value, section
 from .stored_file import is_a_runs_own, paths_into_run, read_whole, resolvable
 from .trainer_keys import check_trainer_keys
@@ -59,6 +59,7 @@ class Config:
     vars: dict[str, Any]
     hogwild: HogwildSettings
     run: RunSettings
+    slurm: SlurmSettings
     wandb: WandbSettings
 
     source: Source
@@ -93,6 +94,7 @@ class Config:
             **{name: node for name, node in optimizing.items() if node},
             "hogwild": self.hogwild.model_dump(),
             "run": self.run.model_dump(),
+            **({"slurm": asked} if (asked := self.slurm.model_dump(exclude_defaults=True)) else {}),
             "wandb": self.wandb.model_dump(),
         }
 
@@ -168,9 +170,8 @@ def _find(name: str | None, place: str | None) -> Path:
     if name in shipped:
         return shipped[name]
     for path in (Path(name).expanduser(), CONFIGS / name, CONFIGS / f"{name}.yaml"):
-        with suppress(OSError):
-            if path.is_file():
-                return path.absolute()
+        if is_file(path):
+            return path.absolute()
     label = f"{name} ({place})" if place else name
     raise UnknownConfig(
         f"there is no config named {label}, nor such a file. {suggest(name, shipped)}"
@@ -213,6 +214,7 @@ def _load(
         vars=sections["vars"],
         hogwild=checked("hogwild", HogwildSettings),
         run=checked("run", RunSettings),
+        slurm=checked("slurm", SlurmSettings),
         wandb=checked("wandb", WandbSettings),
         source=replace(
             source,

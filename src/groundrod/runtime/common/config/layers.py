@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import Refusal, UnknownConfig, suggest
+from ..frozen_code import is_file
 from ..project import CONFIGS, short_path
 from . import hydra, lightning_cli
 from .origins import COMMAND_LINE, Origin, Origins
@@ -182,9 +183,9 @@ def _find(
     ]
     if bare_names_in:  # a group's path may be typed, and then starts from the working folder
         candidates.append(Path(spelled).absolute())
-    if found := [path for path in candidates if os.path.isfile(path)]:  # noqa: PTH113
+    if found := [path for path in candidates if is_file(path)]:
         # So a file may extend the one in configs/ that has its own name.
-        return min(found, key=lambda path: bool(chain) and path.samefile(chain[-1]))
+        return min(found, key=lambda path: bool(chain) and path.resolve() == chain[-1].resolve())
     known = {path.stem for folder in bare for path in folder.glob("*.y*ml")}
     places = " or ".join(dict.fromkeys(short_path(folder) for folder in bare))
     way = f" The chain: {_shown(chain)} -> {name}." if chain else ""

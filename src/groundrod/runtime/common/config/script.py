@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Refusal, UnknownConfig, suggest
+from ..frozen_code import is_file
 from .origins import Origins
 from .sections import SCRIPT, WANDB_CONFIG
 
@@ -20,7 +21,7 @@ def script_file(command: Sequence[str]) -> Path:
         return Path(f"{command[1]}.py").absolute()
     if not command or command[0].startswith("-"):
         raise Refusal("`--` must be followed by a script, or by -m and a module.", _FORM)
-    if os.path.isfile(path := os.path.expanduser(command[0])):  # noqa: PTH111, PTH113
+    if is_file(path := os.path.expanduser(command[0])):  # noqa: PTH111
         return Path(path).absolute()
     if installed := shutil.which(command[0], path=sysconfig.get_path("scripts")):
         return Path(installed)

@@ -10,6 +10,10 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveIn
 Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
 ProjectName = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
+Word = Annotated[str, Field(pattern=r"^\S+$")]
+Gpus = Annotated[str, Field(pattern=r"^[\w.-]+:[1-9]\d*$")]
+Memory = Annotated[str, Field(pattern=r"^\d+([KMGTkmgt][Bb]?)?$")]
+Time = Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune"]
 Way = Literal["mean", "sum", "max", "min", "first", "own"]
 Checks = Literal["stop", "warn", "off"]
@@ -108,7 +112,12 @@ class RunSettings(BaseModel, frozen=True):
     )
     resume: Literal["never", "auto"] = Field(
         default="never",
-        description="With `auto`, `train` continues the run in `run.dir` if there is one.",
+        description="With `auto`, `train` continues the run in `run.dir` or at `run.remote`, if "
+        "there is one.",
+    )
+    remote: Text | None = Field(
+        default=None,
+        description="An fsspec URL, such as `s3://bucket/first`, that keeps a copy of the run.",
     )
     init_from: Text | None = Field(
         default=None,
@@ -129,6 +138,39 @@ class RunSettings(BaseModel, frozen=True):
         description="What the safeguards do when they find an error: `stop` the run or only "
         "`warn`. `off` turns them off, with their warnings. Repairs stay on.",
     )
+
+
+class SlurmSettings(BaseModel, frozen=True):
+    nodes: PositiveInt | None = Field(
+        default=None,
+        description="The nodes of a job that `submit` sends. Without it, `trainer.num_nodes`.",
+    )
+    gpus: Gpus | NonNegativeInt | None = Field(
+        default=None,
+        description="The GPUs on each node, such as `4` or `a100:4`. Without it, there is one for "
+        "each device if `trainer.accelerator` asks for GPUs, and else none.",
+    )
+    cpus: PositiveInt | None = Field(
+        default=None,
+        description="The CPUs for each device. Without it, there are 4 beside a GPU, and else 1.",
+    )
+    mem: Memory | PositiveInt | None = Field(
+        default=None,
+        description="The memory on each node, such as `64G`.",
+    )
+    time: Time | PositiveInt | None = Field(
+        default=None,
+        description="The time limit, such as `2-00:00:00` or a number of minutes. At the limit the "
+        "job saves and is requeued.",
+    )
+    grace: PositiveInt = Field(
+        default=60,
+        description="The seconds before that limit at which the run is told to save.",
+    )
+    partition: Word | None = Field(default=None, description="SLURM's partition.")
+    account: Word | None = Field(default=None, description="SLURM's account.")
+    qos: Word | None = Field(default=None, description="SLURM's quality of service.")
+    constraint: Word | None = Field(default=None, description="The features that nodes must have.")
 
 
 class WandbSettings(BaseModel, frozen=True):
@@ -166,5 +208,6 @@ class WandbSettings(BaseModel, frozen=True):
 SETTINGS: dict[str, type[BaseModel]] = {
     "hogwild": HogwildSettings,
     "run": RunSettings,
+    "slurm": SlurmSettings,
     "wandb": WandbSettings,
 }

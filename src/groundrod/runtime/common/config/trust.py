@@ -31,6 +31,19 @@ def remember_file(file: Path) -> None:
         _note(record, f"{digest}\n")
 
 
+def remember_remote(url: str) -> None:
+    with suppress(OSError):
+        _note(_remote_record(url), "")
+
+
+def is_own_remote(url: str) -> bool:
+    return _remote_record(url).exists()
+
+
+def _remote_record(url: str) -> Path:
+    return _home() / f"remote-{hashlib.sha256(url.encode()).hexdigest()}"
+
+
 def may_run(file: Path) -> bool:
     return _CONSENT in os.environ or is_own_file(file)
 

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from ..errors import Refusal
 from ..project import short_path
 from .atomic_write import write_text
 from .locks import Lock
+from .remote.store import is_url
 from .summary import Summary
 
 POSITION = "run_position"  # the key of what last.ckpt holds beyond Lightning's own
@@ -84,9 +84,9 @@ class RunFolder:
 
     @classmethod
     def create(cls, requested: str | None, config_name: str) -> "RunFolder":
-        if requested and re.match(r"\w[\w+.-]+:(//|:)", requested):
+        if is_url(requested):
             problem = f"run.dir {requested} is a URL, but a run's folder must be on a file system."
-            raise Refusal(problem, "a local or mounted folder, and copying that to the URL")
+            raise Refusal(problem, f"run.remote={requested}")
         stem = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{config_name}"
         for attempt in itertools.count(1):
             name = requested or (stem if attempt == 1 else f"{stem}-{attempt}")

@@ -10,6 +10,8 @@ from ..config.config import Config, load_config, load_stored_config, split_name
 from ..config.stored_file import is_a_runs_own
 from ..errors import Damaged, Refusal
 from ..project import forget_folder, shell_line, short_path
+from .remote.local_copy import fetched
+from .remote.store import is_url
 from .run_folder import RunFolder
 from .summary import Summary
 
@@ -19,7 +21,9 @@ def open_run(
 ) -> tuple[RunFolder, Config]:
     """`words` is `[RUN] [key=value ...]`. `trust` is the user's consent to any target."""
     name, overrides = split_name(words)
-    folder = RunFolder.find(name)
+    folder = find_run(name)
+    if is_url(name):  # it may have been copied there from elsewhere
+        overrides = [f"run.remote={name}", *overrides]
     forget_folder(folder.path)
     summary = folder.read_summary()
     if summary.script and command not in ("resume", "replay"):
@@ -53,6 +57,11 @@ def open_run(
     if summary.script and (home := (folder.path / summary.script.folder).resolve()).is_dir():
         os.chdir(home)  # where its paths start
     return folder, replace(config, source=replace(config.source, saved_code=saved_code))
+
+
+def find_run(name: str | None) -> RunFolder:
+    """Like `RunFolder.find`, but it also fetches a run by its URL."""
+    return RunFolder.find(str(fetched(name)) if name and is_url(name) else name)
 
 
 def run_that_holds(config_file: Path) -> RunFolder | None:

@@ -1,10 +1,12 @@
 """`runs`: the runs from best to worst, each with the settings in which it differs."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from ...common.config.settings import Direction
@@ -29,6 +31,8 @@ class Entry:
     problem: str | None = None
     version: int = 1  # of the code and data, among the runs of its ranking
     differs_in: Sequence[str] = ()  # from the versions before it
+    folder: Path | None = None
+    job: str | None = None  # SLURM's, while it is queued or running
 
 
 Rankings = dict[Goal | None, list[Entry]]
@@ -46,7 +50,7 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
     rankings: Rankings = defaultdict(list)
     listing = dict(zip(runs, _entries(runs), strict=True))
     for run, entry in listing.items():
-        goal = asked or run.goal
+        goal, entry.folder = asked or run.goal, run.folder.path
         try:
             entry.score = run.score(goal) if goal else None
         except Refusal as refusal:
@@ -62,6 +66,15 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
     if unreadable:
         rankings[next(reversed(rankings), None)] += unreadable
     return rankings
+
+
+def note_job(rankings: Rankings, folder: Path, job: str, state: str) -> None:
+    """A job's run may have no folder yet."""
+    entry = next((it for each in rankings.values() for it in each if it.folder == folder), None)
+    if entry is None:
+        entry = Entry(short_path(folder).removeprefix(f"runs{os.sep}"), state)
+        rankings[next(reversed(rankings), None)].append(entry)
+    entry.status, entry.job = state, job
 
 
 def _sort(entries: list[Entry], goal: Goal) -> None:
@@ -106,7 +119,8 @@ def describe(rankings: Rankings) -> str:
         rows = [["run", "status", ranked, "settings"]]
         for it in entries:
             value = f"{goal.metric}={it.score.value:.5g}" if goal and it.score else ""
-            rows.append([it.name, it.status, value, it.problem or _differences(it)])
+            status = f"{it.status} (job {it.job})" if it.job else it.status
+            rows.append([it.name, status, value, it.problem or _differences(it)])
         causes = entries[0].differs_in
         heading = table([[f"Ranked apart, as they differ in {listed(causes)}:"]]) + "\n"
         tables.append(heading * bool(causes) + table(rows))
@@ -130,6 +144,7 @@ def to_json(rankings: Rankings) -> str:
             "settings": json.loads(json.dumps(it.settings), parse_constant=str),
             "problem": it.problem,
             "version": it.version,
+            **({"job": it.job} if it.job else {}),
         }
         for goal, entries in rankings.items()
         for it in entries

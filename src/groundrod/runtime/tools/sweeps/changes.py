@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.project import SOURCE, short_path
-from ...common.storage.inputs import changed, digest, locate, name_of
+from ...common.storage.inputs import changed, locate
 from ...common.storage.run_folder import RunFolder
 from ...supervisor.git_state import Repository
 from ...supervisor.provenance import versions
@@ -33,15 +32,10 @@ _A_FILES_NEW_BLOB = re.compile(
 class Changes:
     """A trial that is done is never moved, since the user may refer to it. Others are set aside."""
 
-    def __init__(
-        self, folder: Path, ledger: Ledger, trials: Sequence[Trial], sample: Config | None
-    ) -> None:
-        """`trials` may be empty and grow later. They will be like `sample`."""
+    def __init__(self, folder: Path, ledger: Ledger, trials: Sequence[Trial]) -> None:
+        """`trials` may be empty and grow later."""
         self._folder, self._ledger, self._trials = folder, ledger, trials
         self._done: dict[Trial, RunView] = {}
-        # A trial takes its digests at its first fit, which may be long after the script was read.
-        scripts = [_script_of(sample)] if sample and sample.script else []
-        self._scripts = {name_of(path): found for path in scripts if (found := digest(path))}
 
     def since_the_last_start(self, goes_on: bool) -> Iterator[str]:
         """Refuse to mix old trials with new ones, or with each other. Yield what else to tell."""
@@ -74,13 +68,8 @@ class Changes:
 
     def before(self, trial: Trial) -> list[str]:
         """Name what would set this trial apart from the others, if it started now."""
-        started = [it for it in self._trials if it.status in (*DONE, "running")]
-        # Trials that take their values from the same lines stand for each other.
-        samples = {it.lines_read: it for it in started}
-        if any(it.config_has_changed() for it in (trial, *samples.values())):
-            return ["the config"]
         runs = [*self._runs_that_are_done().values(), self._view_among_the_others(trial)]
-        return _changed_files([*filter(None, runs)]) or changed(self._scripts)
+        return _changed_files([*filter(None, runs)])
 
     def during(self, trial: Trial) -> tuple[list[str], str | None]:
         """Set aside a trial that has just ended, if it may have read both old and new files."""
@@ -90,8 +79,7 @@ class Changes:
             return [], None
         others = [it for other, it in self._runs_that_are_done().items() if other is not trial]
         recorded = [it for it in (*others, run) if it.summary.inputs]
-        names = _changed_files([run]) or changed(self._scripts)
-        names = names or [it for v in by_version(recorded) for it in v.causes]
+        names = _changed_files([run]) or [it for v in by_version(recorded) for it in v.causes]
         return names, self._set_aside(trial, names) if names else None
 
     def _runs_that_are_done(self) -> dict[Trial, RunView]:
@@ -141,12 +129,6 @@ class Changes:
             f"{listed(names)} changed after the start of {trial.name}, so it must start anew. "
             f"What it had is in {short_path(place)}."
         )
-
-
-def _script_of(config: Config) -> Path:
-    if config.script[0] != "-m":
-        return config.source.path
-    return Path(f"{config.script[1].replace('.', '/')}.py").absolute()
 
 
 def _view(trial: Trial) -> RunView | None:

@@ -21,6 +21,7 @@ from ...supervisor.reports.spread import Group, is_a_seed
 from ...supervisor.reports.table import table
 from .changes import Changes
 from .ledger import Entry, Ledger
+from .local_pool import LocalPool
 from .pool import Pool
 from .trial import DONE, Trial, fingerprint, folder_of, preview
 
@@ -51,7 +52,13 @@ class _Combination:
 
 
 class Repeat:
-    def __init__(self, arguments: Sequence[str], jobs: int | None, over: Sequence[str]) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        jobs: int | None,
+        over: Sequence[str],
+        pool: type[Pool] = LocalPool,
+    ) -> None:
         settings, script = split_script(arguments)
         name, overrides = split_name(settings)
         self._name = [name] if name else []
@@ -82,7 +89,7 @@ class Repeat:
         self._folder = folder.expanduser().absolute()
         if RunFolder(self._folder).holds_a_run():
             raise Refusal(f"run.dir {folder} already holds a run.", "a folder for all of the runs")
-        self._pool = Pool(self._folder, jobs, bool(script))
+        self._pool = pool(self._folder, jobs, bool(script))
 
     def _combine(self, given: dict[str, list[str]]) -> Iterator[_Combination]:
         rows = list(itertools.islice(itertools.product(*given.values()), _MOST_RUNS + 1))
@@ -104,10 +111,10 @@ class Repeat:
             self._pool.say(f"repeat: {short_path(self._folder)}, {share} trials to run")
             if same := len(self._combinations) - len(trials):
                 self._pool.say(f"note: {same} more would have the same config as one of these.")
-            changes = Changes(self._folder, ledger, trials, trials[0].config)
+            changes = Changes(self._folder, ledger, trials)
             for note in changes.since_the_last_start(goes_on=bool(waiting)):
                 self._pool.say(table([[f"note: {note}"]]))
-            self._pool.run(iter(waiting), len(waiting), changes)
+            self._pool.run(iter(waiting), len(waiting), changes, trials[0].config)
             finished = [trial for trial in trials if trial.status == "finished"]
             if finished:
                 self._report(trials)

@@ -19,9 +19,10 @@ from ...supervisor.reports.run_view import RunView
 from ...supervisor.reports.sweep_results import SweepResults, TrialResult
 from ...supervisor.reports.table import table
 from .changes import Changes
-from .halving import Halving
+from .halving import Rules, history
 from .ledger import Entry, Ledger, Point
-from .pool import SPOILS_ALL, Judge, Pool
+from .local_pool import LocalPool
+from .pool import SPOILS_ALL, Pool
 from .search_space import SearchSpace
 from .trial import DONE, Trial, folder_of, preview
 
@@ -32,7 +33,9 @@ _GET_OPTUNA = "make sweep, which installs it, or pip install optuna"
 
 
 class Sweep:
-    def __init__(self, path: Path, count: int | None, jobs: int | None) -> None:
+    def __init__(
+        self, path: Path, count: int | None, jobs: int | None, pool: type[Pool] = LocalPool
+    ) -> None:
         self._space = space = SearchSpace(path)
         os.environ.update(space.environment)
         self._folder = space.folder(space.digest)
@@ -40,7 +43,7 @@ class Sweep:
         chosen = space.trials(count, closed=self._folder.exists())
         if space.has_an_open_range and not self._folder.exists():
             self._folder = self._folder.with_name(f"{self._folder.name}q")
-        self._pool = Pool(self._folder, jobs, bool(space.command.script))
+        self._pool = pool(self._folder, jobs, bool(space.command.script))
         self._chosen: dict[int, dict[str, Any]] = {}  # with their secrets
         self._trials = [self._trial(*pair) for pair in enumerate(chosen, 1)]
         self._count, self._sample = len(self._trials), self._trials[0].config
@@ -89,10 +92,10 @@ class Sweep:
             to_run = self._count - sum(it.status in DONE for it in self._trials[: self._count])
             share = f"{to_run} of {self._count}"
             self._pool.say(f"sweep: {short_path(self._folder)}, {share} trials to run")
-            changes = Changes(self._folder, self._ledger, self._trials, self._sample)
+            changes = Changes(self._folder, self._ledger, self._trials)
             for note in (*changes.since_the_last_start(goes_on=bool(to_run)), *self._notes()):
                 self._pool.say(table([[f"note: {note}"]]))
-            self._pool.run(self._to_start(search), to_run, changes, self._judge())
+            self._pool.run(self._to_start(search), to_run, changes, self._sample, self._rules())
             self._report()
             self._check_for_an_effect(at_the_end=not self._pool.interrupted)
         return self._pool.interrupted or int(not any(it.status in DONE for it in self._trials))
@@ -184,18 +187,12 @@ class Sweep:
             value = min(counted, key=self._goal.order, default=None)
         return Evidence(self._points[trial.number], trial.status, value, logged)
 
-    def _judge(self) -> Judge | None:
-        if not (self._space.hyperband and self._goal.direction):
-            return None
-        halving = Halving(self._space.hyperband, self._goal)
-        for trial in self._trials:  # those of earlier commands, which later ones must beat
-            halving.keeps(trial.number, self._history(trial))
-        return lambda trial: halving.keeps(trial.number, self._history(trial))
+    def _rules(self) -> Rules | None:
+        hyperband = self._goal.direction and self._space.hyperband
+        return Rules(hyperband, self._goal, self._folder) if hyperband else None
 
     def _history(self, trial: Trial) -> list[float]:
-        with suppress(Refusal):
-            return MetricsFile(trial.folder.metrics).values(self._goal.metric)[1]
-        return []
+        return history(trial.folder.path, self._goal.metric)
 
     def _value(self, trial: Trial) -> float | None:
         if trial.status in DONE and trial.number not in self._values:

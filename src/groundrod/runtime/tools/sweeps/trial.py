@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ...common import frozen_code
 from ...common.config.config import Config
 from ...common.config.script_words import with_settings
 from ...common.config.sections import users_values
@@ -44,15 +45,23 @@ class Trial:
     def fingerprint(self) -> str | None:
         return fingerprint(self.config) if self.config else None
 
-    @cached_property
-    def lines_read(self) -> frozenset[str]:
-        return frozenset(it.where for it in (self.config.origins if self.config else {}).values())
+    def preview(self) -> Config:
+        return preview(self.words, self.places)
 
     def config_has_changed(self) -> bool:
         try:
-            return fingerprint(preview(self.words, self.places)) != self.fingerprint
+            return fingerprint(self.preview()) != self.fingerprint
         except Refusal:
             return self.config is not None
+
+    def command(self, *settings: str) -> list[str]:
+        """Return the words for `train`, with which it starts or goes on."""
+        own = [f"run.dir={self.folder.path}", "run.resume=auto", *settings]
+        if remote := self.config and self.config.run.remote:
+            own.append(
+                f"run.remote={remote.rstrip('/')}/{self.folder.path.parent.name}/{self.name}"
+            )
+        return with_settings(self.words, *own)
 
     @property
     def name(self) -> str:
@@ -75,7 +84,10 @@ def preview(words: Sequence[str], places: Mapping[str, str]) -> Config:
 def fingerprint(config: Config) -> str:
     """Return a text that changes with whatever in the config can change a result."""
     values = config.stored_values()
-    ours = [it.model_dump(exclude_defaults=True) for it in (config.run, config.hogwild)]
+    ours = [
+        it.model_dump(exclude_defaults=True, exclude={"remote"})
+        for it in (config.run, config.hogwild)
+    ]
     text = ascii([*ours, *users_values(values)])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -84,6 +96,7 @@ def train(trial: Trial, words: Sequence[str], terms: AsTrial) -> int:
     """Do what the `train` command does, in a process of the runner."""
     sys.argv[1:] = ["train", *words]  # which W&B records
     try:
+        frozen_code.apply()
         config = new_config(words, trial.places)
         if trial.config_has_changed():
             raise Refusal("the config was edited while this trial started.")

@@ -1,0 +1,1 @@
+"""`submit` and `cancel`: runs and trials as jobs of SLURM."""
