@@ -4,7 +4,7 @@ import os
 
 import pytest
 import torch
-from lightning.pytorch.strategies import FSDPStrategy
+from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
 from torch.distributed import fsdp
 
@@ -19,8 +19,10 @@ class Forked(_Launcher):
     is_interactive_compatible = False
 
     def launch(self, function, *arguments, trainer, **options):
-        os.environ["MASTER_PORT"] = str(trainer.strategy.cluster_environment.main_port)
-        os.environ["LOCAL_RANK"] = str(int(os.fork() == 0))
+        if "LOCAL_RANK" not in os.environ:
+            os.environ["MASTER_PORT"] = str(trainer.strategy.cluster_environment.main_port)
+            further = (it for it in range(1, trainer.strategy.num_processes) if os.fork() == 0)
+            os.environ["LOCAL_RANK"] = str(next(further, 0))
         return function(*arguments, **options)
 
     def kill(self, signum):
@@ -40,4 +42,5 @@ def fsdp_on_the_cpu(monkeypatch):
 
     monkeypatch.setattr(rules, "_accelerator", lambda *_: ("cpu", "for this test"))
     monkeypatch.setattr(FSDPStrategy, "_configure_launcher", fork_the_second_rank)
+    monkeypatch.setattr(ModelParallelStrategy, "_configure_launcher", fork_the_second_rank)
     monkeypatch.setattr(wrapper, "__init__", with_cpu)

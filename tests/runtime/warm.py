@@ -23,6 +23,7 @@ from lightning.fabric.utilities import registry
 from lightning_utilities.core.imports import RequirementCache
 
 from groundrod import cli
+from groundrod.runtime.adapter.checkpointing import shards
 from groundrod.runtime.common import early_ranks
 from groundrod.runtime.common.config import secret_scan, trainer_keys
 from groundrod.runtime.common.protocol import channel
@@ -162,7 +163,8 @@ def summary(folder):
 
 
 def checkpoint(folder, name="last"):
-    return torch.load(Path(folder, "checkpoints", f"{name}.ckpt"), "cpu", weights_only=True)
+    path = Path(folder, "checkpoints", f"{name}.ckpt")
+    return shards.whole(shards.located(torch.load(path, "cpu", weights_only=True), path))
 
 
 def contents(folder):

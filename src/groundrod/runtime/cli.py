@@ -162,9 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", type=Path, metavar="FILE", help="instead of the screen")
     predict.add_argument("--batch-size", type=int, metavar="N", help="for the samples of files")
     export = add(
-        commands.export, "write a run's model as a torch.export program, or as ONNX", "RUN"
+        commands.export,
+        "write a run's model as a torch.export program, as ONNX, or as one checkpoint",
+        "RUN",
     )
-    export.add_argument("--format", choices=["pt2", "onnx"], default="pt2", type=str.lower)
+    export.add_argument("--format", choices=["pt2", "onnx", "ckpt"], default="pt2", type=str.lower)
     sweep = add(commands.sweep, "run a W&B sweep file on this machine")
     sweep.add_argument("file", type=Path, metavar="FILE")
     sweep.add_argument("--count", type=int, metavar="N", help="trials, instead of run_cap")

@@ -257,6 +257,13 @@ def predict(options: argparse.Namespace) -> int:
 
 def export(options: argparse.Namespace) -> int:
     stored = _stored(options)
+    if options.format == "ckpt":
+        from .tools.inference.whole_checkpoint import write_whole
+
+        print(
+            f"{short_path(write_whole(*stored))} is a whole checkpoint, as stock Lightning's are."
+        )
+        return 0
 
     from .tools.inference.export import CHECKED_BATCHES
     from .tools.inference.trained_run import TrainedRun

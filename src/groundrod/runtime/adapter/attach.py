@@ -18,6 +18,7 @@ from .checkpointing.reading import saved_step
 from .checkpointing.resume import Resumer
 from .checkpointing.users_files import UsersFiles
 from .checkpointing.weights import InitialWeights, resize_buffers
+from .compat.alone import evaluate_as_equals
 from .compat.launcher import load_ranks_weights_with
 from .compat.patching import mix_into
 from .compat.setup_hooks import SetupTrainer
@@ -125,6 +126,8 @@ def attach_for_testing(
     """For the test that follows a config's fit. Without `opened` it only gathers mistakes."""
     ours = [*_set_up(settings), *_helpers(devices), Reviewer(), *([Milestones()] if opened else [])]
     _supervise(trainer, settings, files, ours, opened).setup_listener = draws
+    if trainer.world_size > 1:
+        evaluate_as_equals(trainer)
 
 
 def attach_for_a_scripts_test(

@@ -2,75 +2,71 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.strategies import FSDPStrategy
 from torch.optim import Optimizer
 
+from .compat import strategy_settings
 from .compat.modules import without_wrappers
 from .compat.unwrapping import unwrap
+from .sharded_strategy import Sharding, shaped_like
 
 
-class ResumableFSDP(FSDPStrategy):
-    """Lightning's own loads as it reads, before any hook has seen the checkpoint, and with pickle.
-
-    It also fails on an optimizer that has no state, such as plain SGD.
-    """
-
-    @property
-    def lightning_restore_optimizer(self) -> bool:
-        return True
-
-    def load_checkpoint(
-        self, checkpoint_path: str | Path, weights_only: bool | None = None
-    ) -> dict[str, Any]:
-        return self.checkpoint_io.load_checkpoint(checkpoint_path, weights_only=weights_only)
-
-    def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
-        assert self.model
-        with self._unsharded():
-            self.model.load_state_dict(checkpoint["state_dict"], strict=strict)
+class ResumableFSDP(Sharding, FSDPStrategy):
+    def setup_environment(self) -> None:
+        self.is_whole = False
+        super().setup_environment()
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         assert self.model
         from torch.distributed.fsdp import FullyShardedDataParallel
 
-        with self._unsharded():
+        with self._in_shards():
+            weights = self.model.state_dict()
             for optimizer, saved in zip(
                 self.optimizers, checkpoint["optimizer_states"], strict=False
             ):
-                whole = self._by_name(optimizer, saved)
+                named = self._by_name(optimizer, saved)
+                named["state"] = shaped_like(named["state"], weights.__getitem__)
                 own = FullyShardedDataParallel.optim_state_dict_to_load(
-                    self.model, optimizer, whole
+                    self.model, optimizer, named
                 )
                 optimizer.load_state_dict(own)
 
     def lightning_module_state_dict(self) -> dict[str, Any]:
         assert self.model
-        with self._unsharded(rank0_only=True):
+        if self._saves_a_folder:
+            return super().lightning_module_state_dict()
+        with self._in_shards() if self.saves_shards else self._gathered():
             return self.model.state_dict()
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
-        """Return the whole state on rank 0, numbered as the optimizer itself would."""
+        """Return it numbered as the optimizer itself would. Only rank 0 gets a whole one."""
         assert self.model
         from torch.distributed.fsdp import FullyShardedDataParallel
 
+        if self._saves_a_folder:
+            return super().optimizer_state(optimizer)
         if not FullyShardedDataParallel.fsdp_modules(self.model):
             return optimizer.state_dict()
-        with self._unsharded(rank0_only=True):
-            whole = FullyShardedDataParallel.optim_state_dict(self.model, optimizer)
-        if not self.is_global_zero:
+        with self._in_shards() if self.saves_shards else self._gathered():
+            state = FullyShardedDataParallel.optim_state_dict(self.model, optimizer)
+        if not (self.is_global_zero or self.saves_shards):
             return {}
-        names = (name for group in whole["param_groups"] for name in group["params"])
-        numbers = {name: number for number, name in enumerate(names)}
-        return _rekeyed(whole, numbers)
+        names = (name for group in state["param_groups"] for name in group["params"])
+        return _rekeyed(state, {name: number for number, name in enumerate(names)})
+
+    @property
+    def _saves_a_folder(self) -> bool:
+        return strategy_settings.read(self).saves_shards and not self.is_whole
 
     def make_whole(self) -> None:
-        """After a fit, leave a plain module on each rank, and whole optimizers on rank 0."""
         assert self.model
         assert self.lightning_module
-        states = {it: self.optimizer_state(it) for it in self.optimizers}
+        with strategy_settings.saving_whole_files(self):
+            states = {it: self.optimizer_state(it) for it in self.optimizers}
+        self.is_whole = True
         unwrap(self.model, offload=self.root_device.type != "cpu")
         self.model = self.lightning_module.cpu()
         if not self.kwargs.get("use_orig_params"):  # they hold FSDP's flat weights, which are gone
@@ -89,7 +85,20 @@ class ResumableFSDP(FSDPStrategy):
             names |= dict(zip(then["params"], map(own.get, group["params"]), strict=True))
         return _rekeyed(saved, names)
 
-    def _unsharded(self, rank0_only: bool = False) -> AbstractContextManager[Any]:
+    def _in_shards(self) -> AbstractContextManager[Any]:
+        assert self.model
+        from torch.distributed import fsdp
+
+        if not fsdp.FullyShardedDataParallel.fsdp_modules(self.model):
+            return nullcontext()
+        return fsdp.FullyShardedDataParallel.state_dict_type(
+            self.model,
+            fsdp.StateDictType.SHARDED_STATE_DICT,
+            fsdp.ShardedStateDictConfig(offload := self.root_device.type != "cpu"),
+            fsdp.ShardedOptimStateDictConfig(offload),
+        )
+
+    def _gathered(self) -> AbstractContextManager[Any]:
         assert self.model
         from torch.distributed import fsdp  # which takes long, and only these runs need
 
@@ -100,8 +109,8 @@ class ResumableFSDP(FSDPStrategy):
         return fsdp.FullyShardedDataParallel.state_dict_type(
             self.model,
             fsdp.StateDictType.FULL_STATE_DICT,
-            fsdp.FullStateDictConfig(offload, rank0_only),
-            fsdp.FullOptimStateDictConfig(offload, rank0_only),
+            fsdp.FullStateDictConfig(offload, rank0_only=True),
+            fsdp.FullOptimStateDictConfig(offload, rank0_only=True),
         )
 
 

@@ -38,4 +38,5 @@ class Milestones(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         read_files().report()
-        tell(TestStarted())
+        if trainer.is_global_zero:
+            tell(TestStarted())

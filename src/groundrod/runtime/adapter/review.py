@@ -58,7 +58,7 @@ class Reviewer(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._hook.remove()
-        if self._counts:
+        if self._counts and trainer.is_global_zero:
             worst = [
                 Mistake(sure, label, guess, _png(sample))
                 for sure, label, guess, sample in self._worst

@@ -5,7 +5,6 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
-from lightning.pytorch.strategies import FSDPStrategy
 from torch.nn import SyncBatchNorm
 from torch.optim import LBFGS
 
@@ -14,7 +13,7 @@ from ..common.protocol.channel import tell
 from ..common.protocol.messages import Bound
 from ..parallel.rounds import CARRIES, HOGWILD, Rounds, Step
 from .compat import loop_state
-from .compat.strategies import syncs_batchnorm
+from .compat.strategies import SHARDING, syncs_batchnorm
 from .compat.turn_loop import Dealer, Turns
 from .settings import Settings
 
@@ -53,7 +52,7 @@ class Steps(Callback):
         trainer.accumulate_grad_batches = step.batches // step.unit
         if trainer.world_size > 1 or step.unit > 1:
             self._turns.take(Rounds(trainer.world_size, step.batches, step.unit))
-        self._turns.idle.must_compute = isinstance(trainer.strategy, FSDPStrategy)
+        self._turns.idle.must_compute = isinstance(trainer.strategy, SHARDING)
         if not pl_module.automatic_optimization:
             self.end_turns(_MANUAL)
         elif self._saved and (bound := self._saved[0].bound) and bound != HOGWILD:

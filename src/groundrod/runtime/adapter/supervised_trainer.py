@@ -1,8 +1,9 @@
 """A Trainer whose ranks have a heartbeat, and send their errors to the supervisor."""
 
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
@@ -30,6 +31,7 @@ from .progress import Progress
 from .read_files import read_files
 from .safeguards import heartbeat
 from .safeguards.waiting import waiting_place
+from .sharded_strategy import Sharding
 
 
 class SupervisedTrainer(ObservedTrainer):
@@ -42,7 +44,10 @@ class SupervisedTrainer(ObservedTrainer):
 
     def save_checkpoint(self, filepath: str | Path, *args: Any, **kwargs: Any) -> None:
         path = self.users_files.place(filepath, self.is_global_zero)
-        super().save_checkpoint(path, *args, **kwargs)
+        strategy, folder = self.strategy, self.users_files.folder
+        in_shards = isinstance(strategy, Sharding) and folder.owns(Path(path))
+        with cast(Sharding, strategy).saving_in_shards(folder.path) if in_shards else nullcontext():
+            super().save_checkpoint(path, *args, **kwargs)
         by_users_plugin = not isinstance(self.strategy.checkpoint_io, AtomicCheckpointIO)
         if self.is_global_zero and by_users_plugin and holds_objects(Path(path)):
             trust.remember_file(Path(path))

@@ -11,7 +11,6 @@ from itertools import chain
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import FSDPStrategy
 
 from ..common.errors import Refusal
 from ..parallel import peers
@@ -20,6 +19,7 @@ from .compat import alone, loop_events
 from .compat.hook_calls import hook_calls
 from .compat.metric_states import PooledMetrics, SavedMetrics, unsynced
 from .compat.muted_effects import MutedLoggers, MutedWrites, logging_nothing
+from .compat.strategies import SHARDING
 from .compat.validation_loop import StartAgain, StepLogs, lead_validation, takes_one_batch_at_a_time
 from .loaders.callback import LoaderSetup
 from .state.callback import BatchState
@@ -35,7 +35,7 @@ class Validation(Callback, loop_events.LoopListener):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer, self._several = trainer, trainer.world_size > 1
-        self._is_sharded = isinstance(trainer.strategy, FSDPStrategy)
+        self._is_sharded = isinstance(trainer.strategy, SHARDING)
         self._lasting = self._latest = self._said = ""  # reasons to validate whole
         self._held: Held | None = None
         self._uses = AllUses()

@@ -10,10 +10,11 @@ from ..adapter.checkpointing.resumable import check_resumable
 from ..adapter.checkpointing.weights import require_fit
 from ..adapter.process_setup import prepare_process
 from ..adapter.read_files import read_files
+from ..adapter.sharded_strategy import Sharding, release
 from ..adapter.task import Task
 from ..common.config.config import Config
 from ..common.errors import Refusal
-from ..common.planning.plan import SHARDED, Plan
+from ..common.planning.plan import Plan
 from ..common.protocol.channel import ask
 from ..common.protocol.messages import Finished, FitReturned, Opened, OpenRun
 from ..common.storage.run_folder import RunFolder
@@ -63,19 +64,32 @@ def train(config: Config, checkpoint: Path | None, variation: Variation) -> None
         import wandb  # noqa: F401  # once here, rather than in rank 0 and again for the test
     start = opened.checkpoint
     trainer.fit(task.model, datamodule=task.data, ckpt_path=start, weights_only=weights_only(start))
+
+    # 6. Test on one process, so that every sample counts exactly once, whatever the loader. Ranks
+    # that hold only shards of the model all go through that one test together.
+    is_first, strategy = trainer.is_global_zero, trainer.strategy
+    together = (
+        plan.ranks > 1 and isinstance(strategy, Sharding) and strategy.all_ranks_see(opened.folder)
+    )
+    if not together:
+        _part()
+    if (is_first or together) and variation.tests:
+        if is_first:
+            ask(FitReturned())
+        if isinstance(strategy, Sharding):  # its wrappers belong to that Trainer
+            release(trainer)
+            task = Task(build_task(config).model, task.data)
+        test_chosen_checkpoint(task, trainers, opened, together)
+        read_files().report()  # of the files that the test has written
+    _part()
+    if is_first or plan.external:
+        ask(Finished())
+
+
+def _part() -> None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         peers.total(0)  # no rank leaves while another needs it
         torch.distributed.destroy_process_group()
-
-    # 6. Test on one process, so that every sample counts exactly once, whatever the loader.
-    if trainer.is_global_zero and variation.tests:
-        ask(FitReturned())
-        if plan.strategy.startswith(SHARDED):  # this process holds only a shard
-            task = Task(build_task(config).model, task.data)
-        test_chosen_checkpoint(task, trainers, opened)
-        read_files().report()  # of the files that the test has written
-    if trainer.is_global_zero or plan.external:
-        ask(Finished())
 
 
 def find_initial_weights(config: Config, task: Task) -> Path | None:
@@ -88,14 +102,18 @@ def find_initial_weights(config: Config, task: Task) -> Path | None:
     return path
 
 
-def test_chosen_checkpoint(task: Task, trainers: TrainerFactory, opened: Opened) -> None:
+def test_chosen_checkpoint(
+    task: Task, trainers: TrainerFactory, opened: Opened, together: bool
+) -> None:
     """Test the chosen checkpoint. A classifier without a test is validated, for the report."""
     folder = RunFolder(opened.folder)
     # A checkpoint that this launch wrote can be trusted, whatever it holds.
     safely = opened.resumed and weights_only(folder.chosen_checkpoint())
     options: dict[str, Any] = {"weights_only": safely, "verbose": False}
     options |= {"datamodule": task.data, "ckpt_path": folder.chosen_checkpoint()}
-    if task.has_stage("test") and trainers.for_testing(opened).test(task.model, **options):
+    if task.has_stage("test") and trainers.for_testing(opened, together).test(
+        task.model, **options
+    ):
         return
     if task.has_stage("validation") and task.class_names() is not None:
-        trainers.for_testing(opened, recorded=False).validate(task.model, **options)
+        trainers.for_testing(opened, together, recorded=False).validate(task.model, **options)

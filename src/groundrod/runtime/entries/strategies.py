@@ -20,6 +20,7 @@ from ..adapter.compat.patching import mix_into
 from ..adapter.ddp_strategy import OneModelStrategy
 from ..adapter.fsdp_strategy import ResumableFSDP
 from ..adapter.hogwild.strategy import HogwildStrategy
+from ..adapter.sharded_strategy import ResumableFSDP2
 from ..common.config.config import Config
 from ..common.config.signatures import Signature
 from ..common.errors import Refusal
@@ -48,22 +49,24 @@ def with_strategy_node(config: Config, request: Request) -> Request:
     strategy, label = _own_strategy(config), config.origins.label(_KEY)
     if isinstance(strategy, SingleDeviceStrategy):
         return _with_devices(replace(request, strategy="single"), [strategy.root_device])
+    if isinstance(strategy, ModelParallelStrategy):
+        if strategy_settings.splits_tensors(strategy):
+            raise Refusal(
+                f"{label} would split tensors over ranks that need the same batch, but here each "
+                "rank has its own.",
+                "tensor_parallel_size=1, with fully_shard() in configure_model",
+            )
+        return replace(request, strategy="fsdp2", backend=strategy.process_group_backend)
     if not isinstance(strategy, DDPStrategy | FSDPStrategy):
-        sharded = isinstance(strategy, ModelParallelStrategy)
         raise Refusal(
             f"{label}: a run can't launch, save and resume a {type(strategy).__name__}.",
-            "FSDPStrategy" if sharded else "a subclass of DDPStrategy or FSDPStrategy",
+            "a subclass of DDPStrategy, FSDPStrategy or ModelParallelStrategy",
         )
     settings = strategy_settings.read(strategy)
     if isinstance(strategy, HogwildStrategy):
         replicas = bool(strategy.replica_devices) or request.replicas
         request = replace(request, start_method=settings.start_method, replicas=replicas)
         return _with_devices(replace(request, strategy="hogwild"), strategy.replica_devices)
-    if settings.saves_shards:
-        raise Refusal(
-            f"{label} saves each checkpoint as a folder of shards. A run needs it as one file.",
-            f"{_KEY}.state_dict_type=full",
-        )
     if isinstance(strategy, FSDPStrategy):
         return replace(request, strategy="fsdp", backend=settings.backend)
     if settings.start_method not in _DDP_NAMES:
@@ -90,11 +93,14 @@ def strategy_for(config: Config, plan: Plan) -> Strategy | str:
         own.replica_devices = own.replica_devices or planned.replica_devices
         own.sharing = planned.sharing if own.sharing == "auto" else own.sharing
         return own
-    entry = StrategyRegistry[plan.strategy]
-    strategy: Strategy = own or entry["strategy"](**entry["init_params"])
+    if plan.strategy == "fsdp2":
+        own = own or ModelParallelStrategy(tensor_parallel_size=1)
+    strategy: Strategy = own or StrategyRegistry.get(plan.strategy)
     strategy_settings.complete(strategy, plan.backend, COLLECTIVE_TIMEOUT)
     if isinstance(strategy, FSDPStrategy):
         return mix_into(strategy, ResumableFSDP)
+    if isinstance(strategy, ModelParallelStrategy):
+        return mix_into(strategy, ResumableFSDP2)
     if not isinstance(strategy, DDPStrategy):  # one that the user has registered
         return strategy
     return mix_into(strategy, OneModelStrategy).checking(config.run.checks)

@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar, WeightAveraging
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..adapter.attach import attach, attach_for_testing, attach_without_a_supervisor
+from ..adapter.helpers.team import Devices
 from ..adapter.safeguards import boundary
 from ..adapter.setup_draws import SetupDraws
 from ..adapter.task import Task
@@ -59,12 +60,15 @@ class TrainerFactory:
         self._variation.after_attaching(trainer)
         return trainer
 
-    def for_testing(self, opened: Opened, recorded: bool = True) -> Trainer:
+    def for_testing(self, opened: Opened, together: bool, recorded: bool = True) -> Trainer:
         """One that is not `recorded` logs nothing, and only gathers mistakes for the report."""
         folder = RunFolder(opened.folder)
-        trainer = _trainer(self._alone() if recorded else self._silent(), folder)
-        files = self._variation.files(folder)
-        devices = further_devices(self._plan, _SECONDS_ALONE)
+        arguments = self._alone() if recorded else self._silent()
+        if together:
+            on_all = placed(self._given, self._config, self._plan)
+            arguments |= {it: on_all[it] for it in ("strategy", "devices", "num_nodes", "plugins")}
+        trainer, files = _trainer(arguments, folder), self._variation.files(folder)
+        devices = Devices((), 0) if together else further_devices(self._plan, _SECONDS_ALONE)
         attach_for_testing(
             trainer, self._settings, opened if recorded else None, self._draws, files, devices
         )

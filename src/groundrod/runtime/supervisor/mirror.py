@@ -15,6 +15,8 @@ from ..common.storage.remote import turns
 from ..common.storage.remote.local_copy import Record, files_of, is_copied, order
 from ..common.storage.remote.store import Store
 from ..common.storage.remote.turns import TakenOver, Turn
+from ..common.storage.run_folder import SHARDS
+from ..common.storage.shard_folders import shards_of
 
 _SECONDS_BETWEEN_LOOKS, _MOST_SECONDS_BETWEEN_COPIES, _MOST_SECONDS_BETWEEN_TRIES = 0.5, 60, 15
 _SHARE_OF_A_CPU = 0.01  # that the copying may take, when checkpoints follow each other quickly
@@ -33,6 +35,7 @@ class Mirror:
         self._remote = {*files_of(store)}
         self._staged: Versions | None = None
         self._removed: set[str] = set()
+        self._shards: dict[str, str | None] = {}  # the folder of each checkpoint that is copied
         self._ending, self._closed = threading.Event(), threading.Event()
         self._beating = threading.Lock()
         self._error: Exception | None = None
@@ -106,9 +109,11 @@ class Mirror:
                 self._error = refusal
                 return self.news.put(refusal)
             except Exception as error:  # each store's library has kinds of its own
-                if not self._error:
+                # A file may vanish as it is set aside.
+                if not self._error and (pause or self._staged is not None):
                     self.news.put(f"warning: can't write to {self.url}, and keep trying: {error}")
-                self._error, pause = error, min(2 * pause + 1, _MOST_SECONDS_BETWEEN_TRIES)
+                self._error = error if pause or self._staged is not None else None
+                pause = min(2 * pause + 1, _MOST_SECONDS_BETWEEN_TRIES)
                 self._closed.wait(pause)
                 # After a long outage, only the latest checkpoint is worth the upload.
                 self._staged = self._staged if self._turn.launch.writer != self.token else None
@@ -123,7 +128,8 @@ class Mirror:
         due = time.monotonic() + _MOST_SECONDS_BETWEEN_COPIES
         self._ending.wait(min(at_least, _MOST_SECONDS_BETWEEN_COPIES))
         while time.monotonic() < due and not self._ending.wait(_SECONDS_BETWEEN_LOOKS):
-            if _versions(self.folder, "checkpoints").items() - self._sent.items():
+            saved = _versions(self.folder, "checkpoints").items()
+            if any(order(name) < 3 and it != self._sent.get(name) for name, it in saved):
                 return
 
     def _stage(self) -> None:
@@ -134,13 +140,35 @@ class Mirror:
             versions = _versions(
                 self.folder, ("summary.json", "checkpoints", "checkpoints", "")[stage]
             )
-            for name in (it for it in versions if order(it) == stage):
+            for name in (it for it in versions if order(it) == stage and self._is_wanted(it)):
                 seen.add(name)
                 if versions[name] != self._sent.get(name):
                     _set_aside(self.folder / name, outgoing / name)
                     staged[name] = versions[name]
+                if stage in (1, 2) and (name in staged or name not in self._shards):
+                    self._note_shards(name, (outgoing if name in staged else self.folder) / name)
+        if any(
+            f"{it}/.metadata" not in seen
+            for name, it in self._shards.items()
+            if it and name in seen
+        ):
+            raise FileNotFoundError(
+                "a checkpoint lacks its shards"
+            )  # a save has just replaced that checkpoint
         self._staged = staged
         self._removed = {it for it in self._remote - seen if it.startswith("checkpoints/")}
+
+    def _note_shards(self, name: str, path: Path) -> None:
+        self._shards[name] = None
+        with suppress(Refusal):
+            if (self.folder / name).with_name(SHARDS).exists() and (shards := shards_of(path)):
+                self._shards[name] = f"{name.rpartition('/')[0]}/{SHARDS}/{shards}"
+
+    def _is_wanted(self, name: str) -> bool:
+        """Other shards are still being written, or are those of previous.ckpt."""
+        folder = name.rpartition("/")[0]
+        is_a_shard = name.startswith("checkpoints/") and folder.split("/")[-2:-1] == [SHARDS]
+        return not is_a_shard or folder in self._shards.values()
 
     def _send(self) -> None:
         staged, outgoing = self._staged or {}, self.folder / ".outgoing"

@@ -17,7 +17,8 @@ from ..common.config.tree import leaves, with_values
 from ..common.config.wandb_variables import split_tags
 from ..common.errors import Refusal
 from ..common.project import python_module, shell_line, short_path
-from ..common.storage.run_folder import RunFolder
+from ..common.storage.run_folder import SHARDS, RunFolder
+from ..common.storage.shard_folders import shards_of
 from .wandb_login import require_valid, require_valid_variables, why_not_online
 
 INIT_SECONDS = 15
@@ -175,6 +176,9 @@ class WandbRun:
                     artifact = wandb.Artifact(f"model-{run.id}", type="model")
                     # A copy, since the run may be resumed or moved before it is synced.
                     artifact.add_file(str(checkpoint), name="model.ckpt", policy="mutable")
+                    if checkpoint.with_name(SHARDS).exists() and (name := shards_of(checkpoint)):
+                        inside = f"{SHARDS}/{name}"
+                        artifact.add_dir(str(checkpoint.parent / inside), name=inside)
                     run.log_artifact(artifact, aliases=[checkpoint.stem])
                 run.finish(exit_code)
                 wandb.teardown()

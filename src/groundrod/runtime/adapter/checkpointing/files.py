@@ -18,8 +18,9 @@ from ...common.config.secrets import Secrets
 from ...common.errors import Refusal
 from ...common.project import short_path
 from ...common.storage.atomic_write import partial_of, replacing
-from ...common.storage.run_folder import RunFolder
-from . import reading
+from ...common.storage.run_folder import SHARDS, RunFolder
+from ...common.storage.shard_folders import remove_unused_shards
+from . import reading, shards
 from .background import writer
 from .contents import (
     from_store,
@@ -48,9 +49,13 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         path, folder = Path(path), self._folder
         # The user's own files are written at once, as their code may go on to read one.
         often_saved = folder is not None and folder.owns(path) and path != folder.final_checkpoint
-        with _explaining(path):
+        with explaining(path):
             path.parent.mkdir(exist_ok=True, parents=not often_saved)  # a deleted run stays deleted
-            if often_saved:
+            if SHARDS in checkpoint:  # the rest is small, and the earlier shards must outlast it
+                writer().finish()
+                self._save(path, checkpoint)
+                remove_unused_shards(path.parent)
+            elif often_saved:
                 writer().save(checkpoint, path, partial(self._save, path))
             else:
                 self._save(path, checkpoint)
@@ -65,7 +70,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def _write(self, path: Path, checkpoint: dict[str, Any]) -> None:
         stored = with_stand_ins(checkpoint, Secrets.of_variables())
-        with _explaining(path), replacing(path) as file:
+        with explaining(path), replacing(path) as file:
             torch.save(stored, file)
             file.flush()
             if stored is not checkpoint or reading.holds_objects(partial_of(path)):
@@ -76,11 +81,16 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def load_checkpoint(
         self, path: str | Path, map_location: Any = "cpu", weights_only: bool | None = None
     ) -> dict[str, Any]:
+        return shards.whole(self.load_without_shards(path, map_location, weights_only))
+
+    def load_without_shards(
+        self, path: str | Path, map_location: Any, weights_only: bool | None
+    ) -> dict[str, Any]:
         writer().wait()
         weights_only = weights_only is not False and reading.weights_only(path)
         with reading.harmless_classes():
             checkpoint = super().load_checkpoint(path, map_location, weights_only)
-        return from_store(checkpoint, self._secrets, path)
+        return shards.located(from_store(checkpoint, self._secrets, path), Path(path))
 
     def remove_checkpoint(self, path: str | Path) -> None:
         if not (self._folder and self._folder.owns(Path(path))):
@@ -88,7 +98,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:  # torch wraps a failed write in the latter

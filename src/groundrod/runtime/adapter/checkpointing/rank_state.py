@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.strategies import FSDPStrategy, ParallelStrategy
+from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from ..compat import logged_values, loop_events, loop_state
+from ..compat.strategies import SHARDING
 from ..loaders.positions import LoaderPosition
 from .position import Position, RankState
+from .shards import is_sharded, own_part
 
 
 class EpochLogs(loop_events.LoopListener):
@@ -56,10 +59,10 @@ def capture(
 def gradients(trainer: Trainer, sharded: bool) -> dict[str, Tensor]:
     """Return what manual optimization may have accumulated, if the weights are of that kind."""
     module = trainer.lightning_module
-    wanted = isinstance(trainer.strategy, FSDPStrategy) == sharded
+    wanted = isinstance(trainer.strategy, SHARDING) == sharded
     if not wanted or module.automatic_optimization or loop_state.batches_done(trainer)[1]:
         return {}
-    return {name: it.grad for name, it in module.named_parameters() if it.grad is not None}
+    return {k: own_part(it.grad) for k, it in module.named_parameters() if it.grad is not None}
 
 
 def _taken_over(trainer: Trainer, saved: Position) -> list[RankState]:
@@ -97,8 +100,12 @@ def restore(trainer: Trainer, saved: Position) -> None:
         logs = [it for it in logs if it["fx"] == "training_step" or not it["on_step"]]
     logged_values.restore_epoch_logs(module, move_data_to_device(logs, module.device))
     for name, weight in module.named_parameters():
-        if name in gradients and gradients[name].shape == weight.shape:
-            weight.grad = gradients[name].to(module.device)
+        if name in gradients and gradients[name].shape == own_part(weight).shape:
+            if is_sharded(weight):
+                weight.grad = torch.zeros_like(weight)
+                own_part(weight.grad).copy_(gradients[name])
+            else:
+                weight.grad = gradients[name].to(module.device)
 
 
 def _metrics(module: nn.Module, prefix: str = "") -> dict[str, Metric]:

@@ -16,6 +16,7 @@ from ...common.errors import Refusal
 from ...common.project import command_line, short_path
 from ...common.storage.run_folder import POSITION, RunFolder
 from ...parallel.rounds import Step
+from . import shards
 from .contents import from_store
 from .migration import migrate
 from .numpy_data import pickled_by_numpy
@@ -49,10 +50,10 @@ def weights_only(path: str | Path | None) -> bool:
 
 
 def read_checkpoint(path: Path, secrets: Secrets | None = None) -> dict[str, Any]:
-    """Load a checkpoint, or refuse it and name another that can be used."""
+    """Load a checkpoint without its shards, or refuse it and name another that can be used."""
     if (checkpoint := read_if_whole(path)) is not None:
         migrate(checkpoint, path.parent.parent, last_values={})
-        return from_store(checkpoint, secrets or Secrets(), path)
+        return shards.located(from_store(checkpoint, secrets or Secrets(), path), path)
     if not (_is_intact(path) and holds_objects(path)):
         problem = "is damaged, or is not safe to load" if path.exists() else "is missing"
         raise Refusal(f"{short_path(path)} {problem}.", way_on_without(path))
@@ -104,7 +105,7 @@ def way_on_without(path: Path) -> str | None:
 def read_if_whole(path: Path) -> dict[str, Any] | None:
     with suppress(Exception):  # as in holds_objects
         if _is_intact(path) and "state_dict" in (checkpoint := _load(path)):
-            return checkpoint
+            return checkpoint if shards.are_there(checkpoint, path) else None
     return None
 
 

@@ -10,6 +10,8 @@ from torch.nn.parameter import is_lazy
 from ...common.errors import Refusal
 from ...common.project import short_path
 from ..compat.modules import COMPILED_PREFIX
+from ..compat.strategies import SHARDING
+from . import shards
 from .pruned_state import match_pruning
 from .reading import read_checkpoint
 
@@ -71,4 +73,6 @@ class InitialWeights(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         checkpoint = read_checkpoint(self._path)
+        if not isinstance(trainer.strategy, SHARDING):
+            checkpoint = shards.whole(checkpoint | {"optimizer_states": []})
         trainer.strategy.load_model_state_dict(checkpoint, pl_module.strict_loading)

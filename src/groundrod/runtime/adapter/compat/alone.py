@@ -17,6 +17,8 @@ from torch import distributed
 from ...parallel.peers import without_gloos_greeting
 from .first_devices import allow_showing
 from .metric_states import unsynced
+from .muted_effects import MutedWrites
+from .patching import deferred, wrap
 
 _COPIES = ["all_gather", "all_gather_into_tensor", "all_gather_single", "all_to_all"]
 _COPIES += ["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"]
@@ -122,6 +124,20 @@ def as_one_of_equals(
     if rank:  # which passes no list to gather into
         changes += [(distributed, name, _nothing) for name in ("gather", "gather_object")]
     return View(changes, *others)
+
+
+def evaluate_as_equals(trainer: Trainer) -> None:
+    """Have all ranks go through all of a test, once the model is set up on them."""
+    wrap(trainer, "_run_stage", deferred, partial(_evaluate, trainer))
+
+
+def _evaluate(trainer: Trainer, run: Callable[[], Any]) -> Any:
+    (writes := MutedWrites()).begin()
+    try:
+        with as_one_of_equals(trainer, nullcontext, *([writes] if trainer.global_rank else [])):
+            return run()
+    finally:
+        writes.end()
 
 
 def _one_process(trainer: Trainer, rank: int) -> list[_Change]:

@@ -17,6 +17,10 @@ from .metric_states import mergeable_states
 def tables_of(owner: Any) -> Iterator[tuple[Mapping[str, Any], Callable[[str], bool]]]:
     """Yield each dict of attributes, with a test for the names in it that don't count."""
     kind: Any = type(owner)
+    if kind.__module__.startswith("torch.distributed."):
+        if not issubclass(kind, nn.Module):  # FSDP's own books, with tensors that it has freed
+            return
+        kind = kind.__bases__[-1] if kind.__bases__[0].__name__ == "FSDPModule" else kind
     if names := _slot_names(kind):
         yield _Slots(owner, names), _none
     if type(table := getattr(owner, "__dict__", None)) is not dict:
@@ -24,7 +28,9 @@ def tables_of(owner: Any) -> Iterator[tuple[Mapping[str, Any], Callable[[str], b
     books = _books(kind)
     if issubclass(kind, nn.Module):
         parts = (table.get(it) for it in ("_modules", "_buffers", "_parameters"))
-        is_sharded = any(map(_is_fsdps, (*table.values(), *table["_parameters"].values())))
+        is_sharded = "_is_fsdp_managed_module" in table or any(
+            map(_is_fsdps, (*table.values(), *table["_parameters"].values()))
+        )
         yield from ((it, _none) for it in parts if type(it) is dict and it and not is_sharded)
         if is_sharded:  # FSDP swaps its weights in each forward pass
             yield from ((it, _none) for it in (table["_modules"], table["_buffers"]) if it)

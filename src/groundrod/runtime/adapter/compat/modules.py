@@ -41,7 +41,8 @@ def without_wrappers(name: str) -> str:
 
 
 def unsharded_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
-    return {name: it for name, it in model.named_parameters() if _SHARDED_PREFIX not in name}
+    plain = ((name, it) for name, it in model.named_parameters() if not hasattr(it, "to_local"))
+    return {name: it for name, it in plain if _SHARDED_PREFIX not in name}
 
 
 @contextmanager

@@ -6,10 +6,17 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.strategies import ParallelStrategy, Strategy
+from lightning.pytorch.strategies import (
+    FSDPStrategy,
+    ModelParallelStrategy,
+    ParallelStrategy,
+    Strategy,
+)
 from torch.optim import Optimizer
 
 from .patching import wrap
+
+SHARDING = (FSDPStrategy, ModelParallelStrategy)
 
 
 def on_each_loader(strategy: Strategy, prepare: Callable[[object], object]) -> None:

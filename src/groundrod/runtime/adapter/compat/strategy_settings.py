@@ -1,7 +1,7 @@
 """Read and complete the private settings of a strategy that the user's config has built."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -27,7 +27,26 @@ def read(strategy: Strategy) -> Settings:
         options = dict(strategy._ddp_kwargs)
         return Settings(strategy._start_method, strategy.process_group_backend, options, False)
     saves_shards = isinstance(strategy, FSDPStrategy) and strategy._state_dict_type != "full"
+    saves_shards |= (
+        isinstance(strategy, ModelParallelStrategy) and strategy._save_distributed_checkpoint
+    )
     return Settings("popen", getattr(strategy, "process_group_backend", None), {}, saves_shards)
+
+
+def saving_whole_files(strategy: Strategy) -> AbstractContextManager[Any]:
+    if isinstance(strategy, FSDPStrategy):
+        return patch.object(strategy, "_state_dict_type", "full")
+    return patch.object(strategy, "_save_distributed_checkpoint", False)
+
+
+def splits_tensors(strategy: ModelParallelStrategy) -> bool:
+    """By default it does, over the GPUs of a node."""
+    return strategy._tensor_parallel_size != 1
+
+
+def spread_data_over_all(strategy: ModelParallelStrategy) -> None:
+    """The number of devices may be another than at the run's first launch."""
+    replace(strategy, "_data_parallel_size", strategy.num_nodes * strategy.num_processes)
 
 
 def complete(strategy: Strategy, backend: str | None, timeout: timedelta) -> None:

@@ -1,5 +1,7 @@
 """Take FSDP's wrappers off a module again, for which torch has no function."""
 
+from typing import Any
+
 from torch import nn
 
 from .modules import without_wrappers
@@ -32,3 +34,29 @@ def unwrap(model: nn.Module, offload: bool) -> None:
         layer._parameters = table
         for name, child in layer._modules.items():
             layer._modules[name] = child.module if isinstance(child, Wrapper) else child
+
+
+def unshard(model: nn.Module) -> dict[nn.Parameter, nn.Parameter]:
+    """Undo FSDP2's `fully_shard`, and return each weight's whole one. All ranks call this."""
+    from torch.distributed._composable.contract import REGISTRY_KEY, STATE_KEY
+    from torch.distributed._composable_state import _module_state_mapping
+    from torch.distributed.fsdp import FSDPModule
+
+    for layer in (it for it in model.modules() if isinstance(it, FSDPModule)):
+        layer.reshard()
+    sharded: list[Any] = [it for it in model.parameters() if hasattr(it, "full_tensor")]
+    whole = {it: nn.Parameter(it.detach().full_tensor().cpu(), it.requires_grad) for it in sharded}
+    for layer in model.modules():
+        layer._parameters.update(
+            {k: whole[it] for k, it in layer._parameters.items() if it in whole}
+        )
+        for hooks in (it for name, it in vars(layer).items() if name.endswith("_hooks")):
+            for key, hook in [*hooks.items()]:
+                if getattr(hook, "__module__", "").startswith("torch.distributed.fsdp"):
+                    del hooks[key]
+        for name in (*_MARKS, REGISTRY_KEY, STATE_KEY):
+            vars(layer).pop(name, None)
+        _module_state_mapping.pop(layer, None)
+        if isinstance(layer, FSDPModule):
+            layer.__class__ = type(layer).__bases__[-1]
+    return whole

@@ -2,14 +2,15 @@
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.strategies import FSDPStrategy
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ...common.user_code import defined_at
 from ...parallel import peers
+from ..checkpointing.shards import own_part
 from ..compat.ddp import shared_parameters
 from ..compat.modules import unsharded_parameters
+from ..compat.strategies import SHARDING
 from .alarm import Alarm
 from .edits import RATES, in_a_step, lines_with
 
@@ -25,7 +26,7 @@ def check_one_model(trainer: Trainer, alarm: Alarm, when: str, edited: dict[str,
     module = trainer.lightning_module
     replicated = isinstance(trainer.strategy.model, DistributedDataParallel)
     weights = shared_parameters(module) if replicated else {}
-    if isinstance(trainer.strategy, FSDPStrategy):  # what the user's own wrapping has left out
+    if isinstance(trainer.strategy, SHARDING):  # what the user's own wrapping has left out
         weights = unsharded_parameters(trainer.strategy.model or module)
     own: dict[str, object] = {}  # the rates first, because they make the weights differ too
     for number, optimizer in enumerate(trainer.optimizers):
@@ -71,14 +72,14 @@ def _cause(trainer: Trainer, name: str, edits: list[dict[str, str]]) -> tuple[st
             f"The rate from {where} follows each rank's own value.",
             "a logged value, which is pooled",
         )
-    if isinstance(trainer.strategy, FSDPStrategy):
+    if isinstance(trainer.strategy, SHARDING):
         return "FSDP doesn't wrap its layer, so the ranks don't share its gradients.", "wrapping it"
     return in_a_step(module, name)
 
 
 def fingerprint(weight: Tensor) -> tuple[int, ...]:
     """Sum the bits, which any change of a value alters, and every third's, which a move does."""
-    values = weight.detach().to_dense().contiguous().reshape(-1)
+    values = own_part(weight.detach()).to_dense().contiguous().reshape(-1)
     bits = values.view(_INTEGERS.get(values.element_size(), torch.int32))
     return len(bits), int(bits.sum(dtype=bits.dtype)), int(bits[::3].sum(dtype=bits.dtype))
 

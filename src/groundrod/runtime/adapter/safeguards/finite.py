@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...common.protocol.channel import CHANNEL_VARIABLE
 from ...common.user_code import defined_at
+from ..checkpointing.shards import own_part
 from .alarm import Alarm
 
 _MOST_UNCHECKED = 16  # on a GPU, from which they are copied together
@@ -99,7 +100,7 @@ class FiniteCheck:
 
 def _trainable(module: LightningModule) -> list[tuple[str, Tensor]]:
     return [
-        (name, weight)
+        (name, own_part(weight))
         for name, weight in module.named_parameters()
         if weight.requires_grad and not torch.nn.parameter.is_lazy(weight)
     ]

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import FSDPStrategy
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ...common.config.settings import Way
@@ -21,6 +20,7 @@ from ..compat.counted_hooks import keeps_time
 from ..compat.ddp import CompletingDDP
 from ..compat.flight_recorder import collectives_begun
 from ..compat.hook_calls import hook_calls
+from ..compat.strategies import SHARDING
 from ..compat.turn_loop import in_rounds
 from ..safeguards.alarm import Alarm
 from ..steps import Steps
@@ -180,7 +180,7 @@ class BatchState(Callback, loop_events.LoopListener):
         strategy = self._trainer.strategy
         if hook == "training_step":
             return isinstance(strategy.model, CompletingDDP) and strategy.model.exchanges_in_forward
-        return collectives_begun() != collectives and not isinstance(strategy, FSDPStrategy)
+        return collectives_begun() != collectives and not isinstance(strategy, SHARDING)
 
     def _note(self, changed: list[Slot], call: Call, befores: dict[str, Before]) -> dict[str, Call]:
         """Return the call for each attribute that it may have changed."""

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from ..project import PACKAGE
 
 # Names that Lightning's registry lacks. `dp` is here to be refused with its reason.
-OWN_STRATEGIES = ("auto", "single", "hogwild", "dp")
+OWN_STRATEGIES = ("auto", "single", "hogwild", "fsdp2", "dp")
 SINGLE = ("single", "single_device")
 # These start their own workers, so a launcher can't.
 SELF_LAUNCHING = (*SINGLE, "hogwild", "ddp_spawn", "ddp_fork", "ddp_notebook")

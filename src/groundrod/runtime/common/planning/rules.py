@@ -187,7 +187,7 @@ def _check_request(facts: Facts, request: Request) -> None:
 def _accelerator(facts: Facts, request: Request) -> Choice:
     gpu = "mps" if facts.os == "macos" else "cuda"
     wanted, ids = request.accelerator, request.gpu_ids
-    cuda_only = request.strategy.startswith(SHARDED)
+    cuda_only = request.strategy.startswith(SHARDED) and request.strategy != "fsdp2"
     if cuda_only and (wanted == "cpu" or not facts.gpus or facts.os in ("macos", "windows")):
         raise _Impossible(
             f"strategy {request.strategy} needs CUDA GPUs and NCCL, on Linux or WSL.",

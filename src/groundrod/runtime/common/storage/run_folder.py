@@ -19,6 +19,7 @@ from .remote.store import is_url
 from .summary import Summary
 
 POSITION = "run_position"  # the key of what last.ckpt holds beyond Lightning's own
+SHARDS = "shards"  # the folder beside the checkpoints, and the key that names a folder in it
 
 
 class RunFolder:

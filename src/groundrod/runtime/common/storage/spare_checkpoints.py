@@ -2,17 +2,17 @@
 
 import json
 import os
-import pickle
 import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from ..errors import Refusal
 from .atomic_write import partial_of
 from .inputs import digest
+from .plain_values import plain_values
 from .run_folder import POSITION, RunFolder
+from .shard_folders import unused_shards
 
 _QUIET_SECONDS = 24 * 3600  # a lock may not be seen from another machine
 
@@ -67,11 +67,13 @@ def spare_checkpoints(folder: RunFolder) -> list[Path]:
         if name in recorded:
             return digest(path) == recorded[name]
         if path == folder.previous_checkpoint:
-            return not _is_whole(path) or POSITION in _plain_values(path)
+            return not _is_whole(path) or POSITION in plain_values(path)
         left_by_a_kill = path in map(partial_of, (*needed, folder.previous_checkpoint))
         return left_by_a_kill or any(it.endswith(f"/checkpoints/{name}") for it in remembered)
 
-    return sorted(filter(is_spare, others))
+    spare = sorted(filter(is_spare, others))
+    shards = unused_shards(folder.checkpoints, without=spare)
+    return [*spare, *(file for it in shards for file in sorted(it.iterdir()))]
 
 
 def _is_whole(path: Path) -> bool:
@@ -80,18 +82,9 @@ def _is_whole(path: Path) -> bool:
     return False
 
 
-def _plain_values(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            name = next(it for it in archive.namelist() if it.endswith("/data.pkl"))
-            return dict(_PlainValues(archive.open(name)).load())
-    except Exception:  # as above
-        raise Refusal(f"its {path.name} can't be read, so the others may be needed") from None
-
-
 def _users_files(last: Path) -> tuple[set[str], set[str]]:
     """Return the paths that the ModelCheckpoints remember, and the best of those that monitor."""
-    states = _plain_values(last).get("callbacks", {}).values()
+    states = plain_values(last).get("callbacks", {}).values()
     saved, best = set(), set()
     for state in (it for it in states if type(it) is dict):
         chosen = state.get("best_model_path")
@@ -99,21 +92,3 @@ def _users_files(last: Path) -> tuple[set[str], set[str]]:
         saved |= {PureWindowsPath(str(it)).as_posix() for it in paths}  # which takes either slash
         best |= {PureWindowsPath(str(chosen)).as_posix()} if state.get("monitor") else set()
     return saved, best
-
-
-class _Anything(dict[Any, Any]):
-    """Stands in for each object, and takes whatever a pickle does to it."""
-
-    def __init__(self, *_: Any, **__: Any) -> None: ...
-    def __setstate__(self, state: Any) -> None: ...
-    def append(self, item: Any) -> None: ...
-    def __hash__(self) -> int:  # type: ignore[override]
-        return id(self)
-
-
-class _PlainValues(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type:
-        return _Anything
-
-    def persistent_load(self, pid: Any) -> None:
-        """Leave out the tensors' data."""

@@ -11,9 +11,9 @@ from lightning.pytorch import Trainer
 
 from ...adapter.compat.repeated_writes import RepeatedWrites
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
-from ...adapter.fsdp_strategy import ResumableFSDP
 from ...adapter.read_files import read_files
 from ...adapter.safeguards import heartbeat
+from ...adapter.sharded_strategy import Sharding
 from ...adapter.supervised_trainer import send_failure
 from ...common.errors import Refusal
 from ...common.protocol.channel import ask, tell
@@ -151,7 +151,7 @@ class ScriptRun:
 
     def _go_on(self, fit: Fit) -> None:
         """Return to the script, with the same random numbers in every rank and launch."""
-        if isinstance(fit.trainer.strategy, ResumableFSDP):
+        if isinstance(fit.trainer.strategy, Sharding):
             fit.trainer.strategy.make_whole()
         if has_followers(fit.settings.plan):
             self._ranks.part()

@@ -1,6 +1,7 @@
 """Build a stored run's task, and give it the weights of the run's chosen checkpoint."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ from lightning.fabric.utilities.data import AttributeDict
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from ...adapter.checkpointing.reading import read_checkpoint
+from ...adapter.checkpointing.shards import whole
 from ...adapter.checkpointing.weights import require_fit
 from ...adapter.setup_draws import SetupDraws
 from ...adapter.task import Task
+from ...common.config import trust
 from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.project import short_path
@@ -30,6 +33,7 @@ class RestoredTask:
 
     def load_weights(self) -> None:
         """Do what a Trainer would, but without the data's setup()."""
+        self._saved = whole(self._saved)
         model, data, weights = self.task.model, self.task.data, self._saved["state_dict"]
         model.configure_model()
         model.on_load_checkpoint(self._saved)
@@ -45,6 +49,14 @@ class RestoredTask:
         if data and (state := self._saved.get(type(data).__qualname__)):
             data.load_state_dict(state)
         model.eval()
+
+
+def place_for_an_export(folder: RunFolder, suffix: str) -> Path:
+    path = folder.path / f"model.{suffix}"
+    if path.is_file() and not trust.is_own_file(path):
+        kept = path.rename(folder.of_launch(path, 2))
+        print(f"note: the {path.name} that was there is now {kept.name}.", file=sys.stderr)
+    return path
 
 
 def chosen_checkpoint(folder: RunFolder, config: Config) -> Path:

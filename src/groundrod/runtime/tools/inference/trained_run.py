@@ -27,7 +27,7 @@ from .input_files import FileBatches, input_files
 from .onnx_export import require_onnx, write_onnx
 from .prediction_table import prediction_table
 from .predictions import Predictor
-from .restoring import RestoredTask, chosen_checkpoint
+from .restoring import RestoredTask, chosen_checkpoint, place_for_an_export
 
 _BATCH = 32
 
@@ -112,10 +112,7 @@ class TrainedRun:
         self._restored.load_weights()
         if (example := self._task.hook("example_input_array")) is None:
             raise missing_hook("example_input_array", "to export")
-        path = self._folder.path / f"model.{suffix}"
-        if path.is_file() and not trust.is_own_file(path):
-            kept = path.rename(self._folder.of_launch(path, 2))
-            print(f"note: the {path.name} that was there is now {kept.name}.", file=sys.stderr)
+        path = place_for_an_export(self._folder, suffix)
         (write_onnx if suffix == "onnx" else write_program)(self._task.model, example, path)
         trust.remember_file(path)
         return path
