@@ -22,6 +22,7 @@ from .checkpointing import shards
 from .checkpointing.files import AtomicCheckpointIO, explaining
 from .checkpointing.weights import match_keys, misfit
 from .compat import strategy_settings
+from .compat.modules import is_sharded
 from .compat.unwrapping import unshard
 
 
@@ -89,7 +90,7 @@ class Sharding(ParallelStrategy):
                 if own[name].size() == saved[name].size():
                     pairs.append((own[name], saved[name]))
                     saved[name] = own[name]
-                elif saved[name].is_meta or shards.is_sharded(own[name]):
+                elif saved[name].is_meta or is_sharded(own[name]):
                     raise misfit(RuntimeError(f"{name} has had the shape {[*saved[name].size()]}."))
             shards.fill(pairs)
             self.model.load_state_dict(saved, strict=strict)
@@ -134,7 +135,7 @@ class ResumableFSDP2(Sharding, ModelParallelStrategy):
 
     def _gathered(self, optimizer: Optimizer) -> dict[str, Any]:
         def gathered(value: Any) -> Any:
-            value = value.full_tensor().cpu() if shards.is_sharded(value) else value
+            value = value.full_tensor().cpu() if is_sharded(value) else value
             return value if self.is_global_zero else None
 
         saved = optimizer.state_dict()
@@ -176,7 +177,7 @@ def shaped_like(state: dict[Any, dict[str, Any]], weight_of: Any) -> dict[Any, d
         for name, saved in values.items():
             if isinstance(saved, Tensor) and (saved.is_meta or saved.ndim):
                 weight = weight_of(key)
-                fits = shards.is_sharded(weight) and weight.size() == saved.size()
+                fits = is_sharded(weight) and weight.size() == saved.size()
                 values[name] = (
                     _empty_like(weight, saved.dtype)
                     if fits

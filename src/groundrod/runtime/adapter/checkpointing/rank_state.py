@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from ..compat import logged_values, loop_events, loop_state
+from ..compat.modules import is_sharded, own_part
 from ..compat.strategies import SHARDING
 from ..loaders.positions import LoaderPosition
 from .position import Position, RankState
-from .shards import is_sharded, own_part
 
 
 class EpochLogs(loop_events.LoopListener):

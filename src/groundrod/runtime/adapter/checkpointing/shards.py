@@ -18,21 +18,12 @@ from torch import Tensor
 
 from ...common.storage.run_folder import SHARDS
 from ...parallel import peers
+from ..compat.modules import is_sharded
 
 _PARTS = ("state_dict", "optimizer_states")
 _METADATA = ("torch.distributed.checkpoint.metadata", "torch.distributed.checkpoint.filesystem")
 _IN_METADATA = ("Metadata", "StorageMeta", "MetadataIndex", "TensorProperties", "_StorageInfo")
 _IN_METADATA_TOO = ("StorageMetadata", "_MEM_FORMAT_ENCODING")
-
-
-def is_sharded(tensor: object) -> bool:
-    names = {it.__name__ for it in type(tensor).__mro__}  # their modules are slow to import
-    return bool(names & {"DTensor", "ShardedTensor"})
-
-
-def own_part(tensor: Tensor) -> Tensor:
-    """Return what this rank holds of a weight."""
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
 def _mapped(value: Any, change: Callable[[str, Tensor], Any], key: str) -> Any:

@@ -40,6 +40,16 @@ def without_wrappers(name: str) -> str:
     return name.replace(_SHARDED_PREFIX, "").replace("_checkpoint_wrapped_module.", "")
 
 
+def is_sharded(tensor: object) -> bool:
+    names = {it.__name__ for it in type(tensor).__mro__}  # their modules are slow to import
+    return bool(names & {"DTensor", "ShardedTensor"})
+
+
+def own_part(tensor: torch.Tensor) -> torch.Tensor:
+    """Return what this rank holds of a weight."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
 def unsharded_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
     plain = ((name, it) for name, it in model.named_parameters() if not hasattr(it, "to_local"))
     return {name: it for name, it in plain if _SHARDED_PREFIX not in name}

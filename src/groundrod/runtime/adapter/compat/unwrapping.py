@@ -42,8 +42,8 @@ def unshard(model: nn.Module) -> dict[nn.Parameter, nn.Parameter]:
     from torch.distributed._composable_state import _module_state_mapping
     from torch.distributed.fsdp import FSDPModule
 
-    for layer in (it for it in model.modules() if isinstance(it, FSDPModule)):
-        layer.reshard()
+    for unit in (it for it in model.modules() if isinstance(it, FSDPModule)):
+        unit.reshard()
     sharded: list[Any] = [it for it in model.parameters() if hasattr(it, "full_tensor")]
     whole = {it: nn.Parameter(it.detach().full_tensor().cpu(), it.requires_grad) for it in sharded}
     for layer in model.modules():

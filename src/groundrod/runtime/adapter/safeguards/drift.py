@@ -7,9 +7,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ...common.user_code import defined_at
 from ...parallel import peers
-from ..checkpointing.shards import own_part
 from ..compat.ddp import shared_parameters
-from ..compat.modules import unsharded_parameters
+from ..compat.modules import own_part, unsharded_parameters
 from ..compat.strategies import SHARDING
 from .alarm import Alarm
 from .edits import RATES, in_a_step, lines_with

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...common.protocol.channel import CHANNEL_VARIABLE
 from ...common.user_code import defined_at
-from ..checkpointing.shards import own_part
+from ..compat.modules import own_part
 from .alarm import Alarm
 
 _MOST_UNCHECKED = 16  # on a GPU, from which they are copied together
