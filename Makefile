@@ -100,7 +100,7 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m mypy
 	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache --no-logo  # only: template
 
-.PHONY: bench bench-patches bench-scale faults projects rehearsals reports same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
+.PHONY: bench bench-patches bench-scale faults projects rehearsals remote-kills reports same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
 bench-scale: $(call needs,base)  # only: template
@@ -119,8 +119,11 @@ same-run: $(call needs,base)  # only: template
 	@$(INTERPRETER) benchmarks/same_run.py $(ARGS)  # only: template
 situations: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/plain/publish.py $(ARGS)  # only: template
-test-cluster: $(call needs,dev)  # only: template
-	@tests/cluster/install  # only: template
+remote-kills: $(call needs,dev) $(call needs,s3)  # only: template
+	@tests/cluster/install "$$($(INTERPRETER) -c 'import sys; print(sys.prefix)')"  # only: template
+	@$(INTERPRETER) tests/cluster/remote_kills.py $(ARGS)  # only: template
+test-cluster: $(call needs,dev) $(call needs,s3)  # only: template
+	@tests/cluster/install "$$($(INTERPRETER) -c 'import sys; print(sys.prefix)')"  # only: template
 	$(INTERPRETER) -m pytest --numprocesses=0 tests/cluster $(ARGS)  # only: template
 test-cuda: $(call needs,dev)  # only: template
 	$(INTERPRETER) -m pytest tests/cuda $(ARGS)  # only: template

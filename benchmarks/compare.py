@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -91,6 +92,36 @@ def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
         return {"stop": (first + fourth) / 2, "off": (second + third) / 2}
 
     return {f"checks_{name}": partial(cost, name) for name in ("hogwild", "ddp")}
+
+
+def remote(scratch: Path, root: str, repeat: int) -> Jobs:
+    def cost() -> Figures:
+        words = ["-m", "groundrod", "train", "mnist_classic", *TWO, "trainer.strategy=ddp"]
+        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=3"]
+        url = f"{os.environ.get('REMOTE', scratch.as_uri())}/{secrets.token_hex(4)}"
+        places = [f"{url}-a", "null", "null", f"{url}-b"]
+        runs = {str(number): [*words, f"run.remote={it}"] for number, it in enumerate(places)}
+        first, second, third, fourth = training_seconds(runs).values()
+        return {"with": (first + fourth) / 2, "without": (second + third) / 2}
+
+    return {"remote": cost}
+
+
+def shards(scratch: Path, root: str, repeat: int) -> Jobs:
+    def peak(ranks: int) -> Figures:
+        """Of any rank, as it trains, saves and tests, and then resumes."""
+        with tempfile.TemporaryDirectory() as name:
+            (Path(name) / "large.yaml").write_text("model: {_target_: sharded_task.Model}")
+            command = partial(measure, "-m", "groundrod", inside=Path(name))
+            devices = (
+                f"trainer.devices={ranks}",
+                f"trainer.strategy={'fsdp2' if ranks > 1 else 'auto'}",
+            )
+            command("train", "large.yaml", *devices, "trainer.max_epochs=1", "run.dir=run")
+            command("resume", "run", "trainer.max_epochs=2")
+            return {"memory": max(map(float, Path(name, "peaks").read_text().split()))}
+
+    return {f"shards_{it}": partial(peak, it) for it in (1, 2, 4)}
 
 
 def commands(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -230,6 +261,8 @@ GROUPS = {
         mnist,
         memory,
         safeguards,
+        remote,
+        shards,
         commands,
         check,
         experiments,

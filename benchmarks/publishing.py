@@ -66,6 +66,8 @@ def cpu_rows() -> list[Row]:
     beside_sweep = importing[0], "import_beside_sweep:seconds"
     beside_launch = importing[0], "import_beside_launch:seconds"
     memory = "`mnist_classic`, `hogwild`, peak PSS, MB", "hogwild_memory:memory"
+    copying = "`mnist_classic` with `run.remote`, `ddp`, s", "remote:with"
+    alone = "one process", "shards_1:memory"
     return [
         Row(*hogwild, *stock, 4),
         Row(*hogwild, "plain Hogwild", "plain_hogwild:rate", 3),
@@ -92,6 +94,15 @@ def cpu_rows() -> list[Row]:
         Row("A sweep of eight tiny trials, s", "eight_trials:seconds", *beside_sweep, 2.5, False),
         Row(*search, "30 random trials", "search:random", 0.5, False),
         Row(*memory, stock[0], "lightning_memory:memory", 1, False),
+        Row(*copying, "without it", "remote:without", 1.02, False, paired=True),
+        *(
+            Row(
+                f"A model of 2 GB, `fsdp2` on {it} ranks, a rank's peak, MB",
+                f"shards_{it}:memory",
+                *alone,
+            )
+            for it in (2, 4)
+        ),
     ]
 
 

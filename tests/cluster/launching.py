@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 import faults
 import fragile
-from warm import summary
+from warm import checkpoint, summary
 
 SETTINGS = ["fragile.yaml", "trainer.max_epochs=6", "run.threads=1"]
 SLOWLY = [*SETTINGS, "model.pause=0.15"]
@@ -32,6 +34,14 @@ def has_saved():
 
 def plan_of(folder):
     return json.loads((folder / "plan.json").read_bytes())
+
+
+def assert_same_run(folder, unbroken, tolerance=1e-4):
+    """The devices may have differed."""
+    assert summary(folder)["status"] == "finished"
+    ours, theirs = (checkpoint(it)["state_dict"] for it in (folder, unbroken))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance)
+    torch.testing.assert_close(fragile.rows(folder), fragile.rows(unbroken), rtol=0, atol=1e-3)
 
 
 def assert_equals(folder, unbroken, launches):

@@ -92,6 +92,16 @@ def running():
         yield home / "slurm.conf"
 
 
+def state(job):
+    return call("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T")
+
+
+def preempt(job=None):
+    """Have an urgent job take all the CPUs."""
+    urgent = "--partition=urgent", "--nodes=2", "--exclusive"
+    call("sbatch", *urgent, "--output=urgent.log", "--wrap=true")
+
+
 def cancel_all():
     call("scancel", "--user=root")
     wait_until(lambda: not call("squeue", "--noheader"), "all jobs have ended", 60)

@@ -8,7 +8,7 @@ from collective_cases import seconds_since_the_fault
 
 from harness import TESTS
 from launching import PROGRAM, SETTINGS, SLOWLY, assert_equals, has_saved, only_run, plan_of, run
-from private_slurm import call, wait_until
+from private_slurm import call, preempt, state, wait_until
 from warm import checkpoint, summary
 
 pytestmark = [pytest.mark.usefixtures("slurm"), pytest.mark.timeout(600)]
@@ -66,19 +66,10 @@ def submit(*words):
     return call("sbatch", "--parsable", "--output=job.log", *words)
 
 
-def state(job):
-    return call("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T")
-
-
 def wait_for_end(job):
     wait_until(lambda: state(job) in ("COMPLETED", "FAILED"), "the job has ended")
     assert state(job) == "COMPLETED", Path("job.log").read_text()
     return Path("job.log").read_text()
-
-
-def preempt(job):
-    """Have an urgent job take all the CPUs."""
-    submit("--partition=urgent", "--nodes=2", "--exclusive", "--output=urgent.log", "--wrap=true")
 
 
 def warn_of_the_time_limit(job):

@@ -17,7 +17,7 @@ def as_typed(value):
 def test_reference_in_the_docs_matches_the_declarations():
     rows = [
         f"| `{section}.{name}` | `{as_typed(field.default)}` | {field.description} |"
-        for section in ("run", "hogwild", "wandb")
+        for section in ("run", "hogwild", "wandb", "slurm")
         for name, field in SETTINGS[section].model_fields.items()
     ]
     page = (ROOT / "docs/config.md").read_text(encoding="utf-8")
