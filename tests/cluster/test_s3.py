@@ -79,7 +79,9 @@ def test_a_server_that_stops_within_an_upload(
                 target.write(source.read(5 * 2**20))
                 target.flush()
                 assert target.parts
-                server.process.kill()
+                os.kill(
+                    server.process.pid, signal.SIGKILL
+                )  # Popen would take it for gone in a fork
         real(source, target, size)
 
     monkeypatch.setattr(Store, "__init__", with_small_parts(Store.__init__))

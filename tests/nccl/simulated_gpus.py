@@ -126,6 +126,7 @@ for name, module in [*sys.modules.items()]:
 SingleDeviceStrategy.root_device, sharding.DEVICE = STAND_IN, STAND_IN
 distributed.Backend.register_backend(strict_nccl.NAME, strict_nccl.StrictGroup, devices=["cpu"])
 distributed.distributed_c10d._get_object_coll_device = device_for_objects
+distributed.distributed_c10d._get_pg_default_device = device_for_objects  # of FSDP's shards
 torch._C._distributed_c10d._dump_nccl_trace = strict_nccl.dump
 strict_nccl.on_barrier = lambda: host_waits(sys._getframe(2))
 torch.cpu.current_device = lambda: str(STAND_IN)  # for FSDP

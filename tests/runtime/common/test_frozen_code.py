@@ -77,8 +77,8 @@ def test_the_same_code_is_kept_once_and_data_is_not_searched():
         Path(f"images/{number}").mkdir(parents=True)
     Path("images/7/label.yaml").write_text("a label")
     frozen_code.freeze([Path()], {})
-    kept = sorted(Path("runs/.code").iterdir())
+    kept = sorted(Path(".own-runs/code").glob("[!.]*"))
     assert len(kept) == 4  # three different texts, and the listing
     shutil.rmtree("images")
     frozen_code.freeze([Path()], {})
-    assert sorted(Path("runs/.code").iterdir()) == kept
+    assert sorted(Path(".own-runs/code").glob("[!.]*")) == kept

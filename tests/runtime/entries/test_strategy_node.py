@@ -78,9 +78,8 @@ def test_the_nodes_arguments_reach_the_strategy():
         (STOCK + "DDPStrategy, find_unused_parameter: true", LINUX, "find_unused_parameters?"),
         (STOCK + "DDPStrategy, start_method: forkserver", LINUX, "start_method=spawn"),
         (STOCK + "FSDPStrategy", WINDOWS, "needs CUDA GPUs and NCCL"),
-        (STOCK + "FSDPStrategy, state_dict_type: sharded", LINUX, "state_dict_type=full"),
         (STOCK + "DeepSpeedStrategy, stage: 2", LINUX, "folder of shards"),
-        (STOCK + "ModelParallelStrategy", LINUX, "FSDPStrategy"),
+        (STOCK + "ModelParallelStrategy", LINUX, "tensor_parallel_size=1"),
         ("_target_: torch.nn.ReLU", LINUX, "is not a"),
     ],
 )

@@ -34,13 +34,15 @@ _SIGNS_OF_NO_CODE = {"pyvenv.cfg", "conda-meta", ".lock"}  # an environment, or 
 
 _copies: dict[str, Path] = {}  # by the file's real path
 _notes: dict[str, Any] = {}
+_executed: set[Path] = set()
 
 
 def freeze(places: Iterable[Path], notes: dict[str, Any]) -> None:
     """Copy the code at these places, for this process and all that it starts."""
-    home, files = Path("runs/.code").absolute(), {}
+    home, files = Path(".own-runs/code").absolute(), {}  # not in runs/, which people share
     try:
         home.mkdir(0o700, parents=True, exist_ok=True)  # the files may hold secrets
+        (home / ".gitignore").write_text("*\n")
         for path in _code_files(places):
             with suppress(FileNotFoundError, PermissionError):
                 files[os.path.realpath(path)] = _keep(home, path.read_bytes())
@@ -103,6 +105,7 @@ def apply() -> None:
 
     def get_code(loader: SourceFileLoader, fullname: str) -> Any:
         if copy := _copy_of(loader.path):  # never from the file's cache
+            _executed.add(copy)
             return loader.source_to_code(copy.read_bytes(), loader.path)
         return stock(loader, fullname)
 
@@ -128,13 +131,15 @@ def _copy_of(name: object) -> Path | None:
 
 
 def _mark_of_an_output(real: str, copy: Path) -> Path:
-    return copy.with_name(f"written-{hashlib.sha256(os.fsencode(real)).hexdigest()[:24]}")
+    return copy.with_name(
+        f"{copy.name}-written-{hashlib.sha256(os.fsencode(real)).hexdigest()[:24]}"
+    )
 
 
 def _hear_writes(event: str, arguments: tuple[Any, ...]) -> None:
-    """A file that a run writes is no code. All of its processes must then read the real one."""
+    """What a run writes, and has not executed, is no code. All must then read the real file."""
     writes = event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-    if writes and (copy := _copy_of(name := arguments[event != "open"])):
+    if writes and (copy := _copy_of(name := arguments[event != "open"])) and copy not in _executed:
         _mark_of_an_output(os.path.realpath(name), copy).touch()
 
 
@@ -149,7 +154,9 @@ def _open(stock: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **k
 
 
 def _open_code(stock: Callable[[str], Any], path: str) -> Any:
-    return stock(str(_copy_of(path) or path))
+    if copy := _copy_of(path):
+        _executed.add(copy)
+    return stock(str(copy or path))
 
 
 class _Deleted:

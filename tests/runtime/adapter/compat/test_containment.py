@@ -59,6 +59,7 @@ def test_nothing_outside_compat_patches_or_uses_a_private_name():
     outside = [path for path in COMPAT.parents[1].rglob("*.py") if path.parent not in ALLOWED]
     found = {path.name: list(intrusions(path.read_bytes())) for path in outside}
     assert len(outside) > 50
+    assert found.pop("frozen_code.py") == ["patch"]  # of Python's `open`, also where torch is not
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 

@@ -9,12 +9,17 @@ from users_scripts import in_new_folder, results, train
 from warm import command, linux
 
 pytestmark = linux
-FSDP = ("trainer.strategy=fsdp", "trainer.devices=2")
 SCRIPT = """
 from torch.distributed.fsdp import FullyShardedDataParallel as Wrapper
 
 stock, on_the_cpu = Wrapper.__init__, {"device_id": torch.device("cpu")}
 Wrapper.__init__ = lambda *args, **kwargs: stock(*args, **kwargs | on_the_cpu)
+
+class Regressor(Regressor):
+    def configure_model(self):
+        if self.device_mesh and self.device_mesh.size() > 1:
+            for layer in (self.net[0], self.net):
+                torch.distributed.fsdp.fully_shard(layer, mesh=self.device_mesh["data_parallel"])
 
 def main():
     (train, val), model = loaders(), Regressor()
@@ -45,13 +50,14 @@ def outcome():
 
 
 @pytest.mark.parametrize("fault", [None, "b 7"], ids=["unbroken", "resumed"])
-@pytest.mark.thorough_except("unbroken")
-def test_what_follows_each_fit_has_the_whole_weights_as_under_ddp(fault):
+@pytest.mark.parametrize("strategy", ["fsdp", "fsdp2"])
+@pytest.mark.thorough_except("fsdp-unbroken")
+def test_what_follows_each_fit_has_the_whole_weights_as_under_ddp(strategy, fault):
     in_new_folder("ddp", SCRIPT)
     train("trainer.strategy=ddp_fork", "trainer.devices=2")
     expected = outcome()
     in_new_folder("../fsdp", SCRIPT)
-    train(*FSDP, fault=fault, expect=int(bool(fault)))
+    train(f"trainer.strategy={strategy}", "trainer.devices=2", fault=fault, expect=int(bool(fault)))
     if fault:
         command("resume", "run", deadline=200)
     torch.testing.assert_close(outcome(), expected, rtol=1e-4, atol=1e-5)

@@ -260,13 +260,13 @@ def test_sweep_stops_a_trial_early_and_takes_no_output_for_an_input():
 
 @linux
 @pytest.mark.parametrize("script", [["train.py"], ["-m", "train"]])
-def test_edit_of_the_script_stops_the_sweep(script):
-    edit = 'Path("train.py").write_text(Path("train.py").read_text() + "#") if lr < 0.01 else 0'
+def test_edit_of_the_script_reaches_no_trial(script):
+    edit = 'Path("train.py").write_text("raise SystemExit(9)") if lr < 0.01 else 0'
     write(SCRIPT.replace("# before", edit))
     sweep_file({"lr": {"values": [0.0001, 0.05]}}, command=[*PYTHON, *script, "${args}"])
-    output = sweep(expect=2)
-    assert "train.py changed while the sweep ran" in output
-    assert "trial-002 started" not in output
+    sweep()
+    assert ranked("lr", "status") == [("0.05", "finished"), ("0.0001", "finished")]
+    assert Path("train.py").read_text() == "raise SystemExit(9)"
 
 
 @linux
