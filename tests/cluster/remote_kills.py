@@ -69,7 +69,9 @@ def torment(server, root, name):
             shutil.rmtree(folder, ignore_errors=True)
     try:
         assert code == 0, Path("output").read_text()[-2000:]
-        assert_same_run(server.fetch(name, "copy"), root / "run", tolerance=0)
+        assert_same_run(server.fetch(name, "copy"), root / "run", tolerance=1e-6)
+        ours, theirs = (warm.checkpoint(it)["state_dict"] for it in ("copy", root / "run"))
+        assert all(ours[it].equal(theirs[it]) for it, _ in fragile.Model().named_parameters())
     except (AssertionError, OSError) as error:
         print(root / name, str(error)[:2000], flush=True)
         return tally + Counter(["different runs"])

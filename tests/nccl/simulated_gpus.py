@@ -17,6 +17,7 @@ from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, distributed
+from torch.distributed._shard.sharded_tensor import api as sharded_tensors
 
 from groundrod.runtime.common import user_code
 from groundrod.runtime.common.planning import rules
@@ -96,6 +97,12 @@ class Device(simulated_device.SimulatedDevice):
         return result
 
 
+def copy_shards(tensor, memo):
+    """Not as one operation, since within one the simulation shows a tensor's real device."""
+    copy = sharded_tensors._SHARDED_OPS[Tensor.__deepcopy__]
+    return copy([type(tensor)], (tensor, memo), {}, tensor._process_group)
+
+
 def device_for_objects(group=None, real=distributed.distributed_c10d._get_object_coll_device):
     return STAND_IN if distributed.get_backend(group) == strict_nccl.NAME else real(group)
 
@@ -127,6 +134,7 @@ SingleDeviceStrategy.root_device, sharding.DEVICE = STAND_IN, STAND_IN
 distributed.Backend.register_backend(strict_nccl.NAME, strict_nccl.StrictGroup, devices=["cpu"])
 distributed.distributed_c10d._get_object_coll_device = device_for_objects
 distributed.distributed_c10d._get_pg_default_device = device_for_objects  # of FSDP's shards
+sharded_tensors.ShardedTensor.__deepcopy__ = copy_shards
 torch._C._distributed_c10d._dump_nccl_trace = strict_nccl.dump
 strict_nccl.on_barrier = lambda: host_waits(sys._getframe(2))
 torch.cpu.current_device = lambda: str(STAND_IN)  # for FSDP

@@ -191,4 +191,5 @@ def shaped_like(state: dict[Any, dict[str, Any]], weight_of: Any) -> dict[Any, d
 def _empty_like(weight: Any, dtype: torch.dtype) -> Any:
     if not hasattr(weight, "local_shards"):
         return torch.empty_like(weight, dtype=dtype)
-    return copy.deepcopy(weight).to(dtype)
+    room = copy.deepcopy(weight)
+    return room if room.dtype == dtype else room.to(dtype)  # which guesses a device for no shards

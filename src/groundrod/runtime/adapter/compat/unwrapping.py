@@ -59,4 +59,5 @@ def unshard(model: nn.Module) -> dict[nn.Parameter, nn.Parameter]:
         _module_state_mapping.pop(layer, None)
         if isinstance(layer, FSDPModule):
             layer.__class__ = type(layer).__bases__[-1]
+    vars(model).update(_device_mesh=None)  # or `configure_model` could shard it again
     return whole

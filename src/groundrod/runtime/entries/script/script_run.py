@@ -4,12 +4,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
 from lightning.pytorch import Trainer
 
 from ...adapter.compat.repeated_writes import RepeatedWrites
+from ...adapter.compat.strategy_settings import saving_whole_files
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
 from ...adapter.read_files import read_files
 from ...adapter.safeguards import heartbeat
@@ -146,7 +148,12 @@ class ScriptRun:
             return
         self._planner.has_trained = True
         last_words = self._writes.remove_strays if self._rank else finish_own_wandb_run
-        with self._writes.for_hooks_that_have_run(fit.opened.over):
+        strategy = fit.trainer.strategy
+        # The lines after the fit run without shards, and may load what its own callbacks save.
+        whole_files = (
+            saving_whole_files(strategy) if isinstance(strategy, Sharding) else nullcontext()
+        )
+        with self._writes.for_hooks_that_have_run(fit.opened.over), whole_files:
             fit.train(stock, arguments, [OnStop(last_words)])
 
     def _go_on(self, fit: Fit) -> None:
