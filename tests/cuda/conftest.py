@@ -15,7 +15,7 @@ def put_on_the_path(*folders):
 
 @pytest.fixture(autouse=True)
 def one_gpu(isolated, monkeypatch):
-    if not ask_nvidia_smi("uuid") and "REHEARSE" not in os.environ:
+    if not ask_nvidia_smi("uuid"):
         pytest.exit("make test-cuda needs an NVIDIA GPU, and nvidia-smi shows none.", 2)
     put_on_the_path(
         HERE, HERE.parent, *(HERE.parent / it for it in ("check", "nccl", "runtime", "same"))

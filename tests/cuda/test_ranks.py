@@ -1,7 +1,6 @@
 """Two ranks that share the GPU, over the real NCCL and over gloo, give the run of one process."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -14,14 +13,12 @@ from groundrod.runtime.entries.probes import same_run
 from harness import finish, start
 from warm import checkpoint, command, summary
 
-DEVICE = os.environ.get("REHEARSE", "cuda")
-
 
 def words(target, ranks, *settings):
     Path("beside.yaml").write_text(CONFIG)
     devices = [f"trainer.strategy={'ddp' if ranks > 1 else 'auto'}", f"trainer.devices={ranks}"]
     model = f"model._target_=two_gpus.{target}"
-    return ["beside.yaml", model, f"trainer.accelerator={DEVICE}", *devices, *settings]
+    return ["beside.yaml", model, "trainer.accelerator=cuda", *devices, *settings]
 
 
 def train(folder, target, ranks, *settings, expect=0):
@@ -83,7 +80,7 @@ def test_a_lone_or_different_collective_is_named_within_30_seconds(nccl, case):
 
 
 def test_doctors_comparison_of_one_gpu_with_all(nccl):
-    result = same_run.compare_runs(DEVICE, 2, f"two_gpus.{same_run.TASK}")
+    result = same_run.compare_runs("cuda", 2, f"two_gpus.{same_run.TASK}")
     assert result.ok, result.detail
 
 
