@@ -8,6 +8,7 @@ import torch
 from ..adapter.checkpointing.reading import read_checkpoint, weights_only
 from ..adapter.checkpointing.resumable import check_resumable
 from ..adapter.checkpointing.weights import require_fit
+from ..adapter.lent_mesh import lend_mesh
 from ..adapter.process_setup import prepare_process
 from ..adapter.read_files import read_files
 from ..adapter.sharded_strategy import Sharding, release
@@ -21,6 +22,7 @@ from ..common.storage.run_folder import RunFolder
 from ..common.storage.stored_run import find_run
 from ..parallel import peers
 from .config_task import build_task
+from .planner import needs_mesh
 from .rendezvous import export_ranks, open_run
 from .targets import check_targets
 from .trainer_factory import TrainerFactory
@@ -57,6 +59,8 @@ def train(config: Config, checkpoint: Path | None, variation: Variation) -> None
     # 4. Have the supervisor make the folder and start the W&B run.
     read_files().report({"model": config.model, "data": config.data})
     opened = open_run(OpenRun(config, plan, rows))
+    if lends := needs_mesh(given, opened):
+        lend_mesh(task.model)
 
     # 5. Train. Lightning starts the other ranks here, unless a launcher has.
     trainer = trainers.for_training(task, opened, initial_weights)
@@ -79,6 +83,8 @@ def train(config: Config, checkpoint: Path | None, variation: Variation) -> None
         if isinstance(strategy, Sharding):  # its wrappers belong to that Trainer
             release(trainer)
             task = Task(build_task(config).model, task.data)
+            if lends:
+                lend_mesh(task.model)
         test_chosen_checkpoint(task, trainers, opened, together)
         read_files().report()  # of the files that the test has written
     _part()

@@ -9,6 +9,7 @@ from ..common.planning.facts import Facts
 from ..common.planning.plan import Plan
 from ..common.planning.request import Request
 from ..common.planning.rules import make_plan
+from ..common.protocol.messages import Opened
 from .machine import gather_facts
 from .objects.imports import import_target
 from .objects.nodes import Node
@@ -28,6 +29,11 @@ def request_of(config: Config) -> Request:
     if default and isinstance(default.default, int) and unset:
         request = replace(request, num_workers=default.default)
     return replace(request, uses_loader=False)
+
+
+def needs_mesh(config: Config, opened: Opened | None) -> bool:
+    """Tell whether the module may be written for FSDP2, whatever the plan's strategy is."""
+    return bool(opened and opened.had_mesh) or request_of(config).strategy == "fsdp2"
 
 
 def check_and_plan(config: Config, facts: Facts | None = None) -> Plan:

@@ -62,6 +62,7 @@ class Recorder:
             self._summary.first_ranks = 1 if self._plan.strategy == "hogwild" else self._plan.ranks
         if not config.source.stored:
             self._summary.default_epochs = config.origins.is_default(_EPOCHS)
+        self._summary.had_mesh |= self._plan.strategy == "fsdp2"
         self.was_finished = self._summary.status == "finished"
         self._summary.training_ended |= self.was_finished
         self._metrics = MetricsFile(self.folder.metrics)
@@ -85,6 +86,10 @@ class Recorder:
     @property
     def first_ranks(self) -> int | None:
         return self._summary.first_ranks
+
+    @property
+    def had_mesh(self) -> bool:
+        return self._summary.had_mesh
 
     @property
     def is_replayable(self) -> bool:

@@ -309,7 +309,8 @@ class Supervisor(Service):
         opened = messages.Opened(
             folder, resumed, start, *self._wandb.for_ranks(), *progress, judged
         )
-        return replace(opened, first_ranks=recorder.first_ranks, supervisor=self._others.address)
+        opened = replace(opened, first_ranks=recorder.first_ranks, had_mesh=recorder.had_mesh)
+        return replace(opened, supervisor=self._others.address)
 
     def _begin_fit(self, opened: messages.Opened, begun: messages.ScriptsFit) -> messages.Opened:
         if opened.fit and opened.fit.number == begun.number:  # a further rank asks

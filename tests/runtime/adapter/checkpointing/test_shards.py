@@ -29,8 +29,9 @@ RUN = ["run.batches_per_step=3", "run.monitor=val/loss"]
 class Layers(Plain):
     """Its layers are built one at a time, and their sizes don't divide by the ranks."""
 
-    def __init__(self, stop_at=None, saves=False):
+    def __init__(self, stop_at=None, saves=False, meshed=False):
         super().__init__(stop_at)
+        self.meshed, self.example_input_array = meshed, torch.ones(2, 8)
         self.net, self.rows, self.saves = None, SumMetric(), saves
 
     def configure_model(self):
@@ -39,8 +40,12 @@ class Layers(Plain):
             self.net = nn.Sequential(*(self.sharded(nn.Linear(*it)) for it in sizes))
 
     def sharded(self, layer):
-        mesh = self.device_mesh
-        return fully_shard(layer, mesh=mesh["data_parallel"]) if mesh else wrap(layer)
+        if not self.meshed:
+            return wrap(layer)
+        return fully_shard(layer, mesh=self.device_mesh["data_parallel"])
+
+    def forward(self, rows):
+        return self.net(rows)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
@@ -70,6 +75,7 @@ def on(strategy, ranks):
 
 def train(strategy, *settings, ranks=2, expect=0):
     arguments = *words(Layers, ranks, *RUN), *on(strategy, ranks), *settings, "run.dir=many"
+    arguments += (f"model.meshed={strategy != 'fsdp'}",)
     return command("train", *arguments, expect=expect).output
 
 
@@ -115,11 +121,25 @@ def test_other_commands_read_the_shards(strategy):
     torch.testing.assert_close(whole["state_dict"], weights, rtol=0, atol=0)
     for name, devices in (("alone", on("auto", 1)), ("sharded", on(strategy, 2))):
         start = "run.init_from=many", f"run.dir={name}", "trainer.limit_train_batches=0"
-        command("train", *words(Layers, 1, *start), *devices)
+        meshed = f"model.meshed={'fsdp2' in devices[0]}"
+        command("train", *words(Layers, 1, *start, meshed), *devices)
     before = len(shard_folders())
     command("prune", "many", "--yes")
     assert len([it for it in shard_folders() if any(it.iterdir())]) == before - 1
     assert [it.is_dir() for it in Path("mine").iterdir()] == [strategy == "fsdp2"]  # as in stock
+
+
+def test_a_module_that_needs_a_mesh_also_runs_whole():
+    train("fsdp2", ranks=1)
+    assert_unbroken()
+    command("resume", "many", *on("auto", 1), "trainer.max_epochs=3")
+    assert "matches best.ckpt" in command("export", "many").output
+    command("replay", "many", "--step=20")
+
+
+@pytest.mark.thorough
+def test_check_rehearses_a_module_that_needs_a_mesh():
+    command("check", *words(Layers, 2, *RUN), *on("fsdp2", 2), "model.meshed=true", deadline=200)
 
 
 def test_a_kill_while_the_shards_are_written_leaves_the_checkpoint_before(monkeypatch):

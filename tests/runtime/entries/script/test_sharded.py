@@ -15,12 +15,6 @@ from torch.distributed.fsdp import FullyShardedDataParallel as Wrapper
 stock, on_the_cpu = Wrapper.__init__, {"device_id": torch.device("cpu")}
 Wrapper.__init__ = lambda *args, **kwargs: stock(*args, **kwargs | on_the_cpu)
 
-class Regressor(Regressor):
-    def configure_model(self):
-        if self.device_mesh and self.device_mesh.size() > 1:
-            for layer in (self.net[0], self.net):
-                torch.distributed.fsdp.fully_shard(layer, mesh=self.device_mesh["data_parallel"])
-
 def main():
     (train, val), model = loaders(), Regressor()
     for stage in "ab":
@@ -35,6 +29,15 @@ def main():
             loss=trainer.validate(model, val, verbose=False)[0]["val_loss"],
             tested=trainer.test(Regressor(), val, best.best_model_path)[0]["test_rows"],
         )
+"""
+WITH_A_MESH = """
+from torch.distributed.fsdp import FSDPModule, fully_shard
+
+class Regressor(Regressor):
+    def configure_model(self):
+        if not isinstance(self.net, FSDPModule):
+            for layer in (self.net[0], self.net):
+                fully_shard(layer, mesh=self.device_mesh["data_parallel"])
 """
 
 
@@ -56,7 +59,7 @@ def test_what_follows_each_fit_has_the_whole_weights_as_under_ddp(strategy, faul
     in_new_folder("ddp", SCRIPT)
     train("trainer.strategy=ddp_fork", "trainer.devices=2")
     expected = outcome()
-    in_new_folder("../fsdp", SCRIPT)
+    in_new_folder("../fsdp", WITH_A_MESH * (strategy == "fsdp2") + SCRIPT)
     train(f"trainer.strategy={strategy}", "trainer.devices=2", fault=fault, expect=int(bool(fault)))
     if fault:
         command("resume", "run", deadline=200)

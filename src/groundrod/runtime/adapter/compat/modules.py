@@ -51,7 +51,7 @@ def own_part(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def unsharded_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
-    plain = ((name, it) for name, it in model.named_parameters() if not hasattr(it, "to_local"))
+    plain = ((name, it) for name, it in model.named_parameters() if not is_sharded(it))
     return {name: it for name, it in plain if _SHARDED_PREFIX not in name}
 
 

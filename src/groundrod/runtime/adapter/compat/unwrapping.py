@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import torch
+from lightning.fabric.utilities.init import _materialize_distributed_module
 from torch import nn
 
-from .modules import without_wrappers
+from .modules import is_sharded, without_wrappers
+from .patching import replace
 
 _MARKS = ("_flat_param", "_is_fsdp_managed_module", "_fsdp_use_orig_params")
 
@@ -44,7 +47,7 @@ def unshard(model: nn.Module) -> dict[nn.Parameter, nn.Parameter]:
 
     for unit in (it for it in model.modules() if isinstance(it, FSDPModule)):
         unit.reshard()
-    sharded: list[Any] = [it for it in model.parameters() if hasattr(it, "full_tensor")]
+    sharded: list[Any] = [it for it in model.parameters() if is_sharded(it)]
     whole = {it: nn.Parameter(it.detach().full_tensor().cpu(), it.requires_grad) for it in sharded}
     for layer in model.modules():
         layer._parameters.update(
@@ -59,5 +62,14 @@ def unshard(model: nn.Module) -> dict[nn.Parameter, nn.Parameter]:
         _module_state_mapping.pop(layer, None)
         if isinstance(layer, FSDPModule):
             layer.__class__ = type(layer).__bases__[-1]
-    vars(model).update(_device_mesh=None)  # or `configure_model` could shard it again
+    set_mesh(model, None)  # or `configure_model` could shard it again
     return whole
+
+
+def set_mesh(model: nn.Module, mesh: object) -> None:
+    replace(model, "_device_mesh", mesh)
+
+
+def materialize(model: nn.Module, device: str) -> None:
+    """Give memory to what was built on the meta device, as `ModelParallelStrategy` does."""
+    _materialize_distributed_module(model, torch.device(device))

@@ -70,6 +70,7 @@ class Opened:
     over: bool = False  # whether an earlier launch went on from this fit to another
     fit: ScriptsFit | None = None  # rank 0's
     first_ranks: int | None = None  # that shared a step at the run's first launch
+    had_mesh: bool = False  # whether the run has been under fsdp2
     supervisor: tuple[str, int] | None = None  # where the other ranks' supervisors reach rank 0's
 
 

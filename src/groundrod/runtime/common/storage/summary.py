@@ -23,6 +23,7 @@ _LEFT_OUT_IF_EMPTY = (
     "first_ranks",
     "script",
     "bound",
+    "had_mesh",
 )
 
 Status = Literal["running", "finished", "interrupted", "failed", "stopped_early"]
@@ -88,6 +89,7 @@ class Summary(Provenance):
     launcher: str | None = None  # its agents, which tell torchrun's restart from a new launch
     hash_seed: int | None = None  # the first two releases fixed none
     first_ranks: int | None = None  # that shared a step at the first launch, if that is known
+    had_mesh: bool = False  # whether a launch was under fsdp2, so that the module may need one
     default_epochs: bool = False  # whether trainer.max_epochs is only that of base.yaml
     inputs: dict[str, str] = {}  # a digest of each file of code and data that the last launch read
     edited: list[str] = []  # those of them that an earlier launch read with other contents

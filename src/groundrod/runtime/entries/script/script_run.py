@@ -4,15 +4,16 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from ...adapter.compat.repeated_writes import RepeatedWrites
 from ...adapter.compat.strategy_settings import saving_whole_files
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
+from ...adapter.lent_mesh import lending_mesh
 from ...adapter.read_files import read_files
 from ...adapter.safeguards import heartbeat
 from ...adapter.sharded_strategy import Sharding
@@ -27,6 +28,7 @@ from ...common.protocol.messages import (
     TestStarted,
 )
 from ...parallel.random_streams import seed_stream
+from ..planner import needs_mesh
 from ..rendezvous import export_ranks
 from ..variation import Variation
 from . import program
@@ -127,7 +129,8 @@ class ScriptRun:
             self._deleted.begin_fit(fit.folder.path, self._opener.begun)
         as_they_were = self._deleted.bring_back() if fit.opened.over else {}
         try:
-            self._train(fit, stock, arguments)
+            with self._mesh_for(trainer, arguments):
+                self._train(fit, stock, arguments)
         except Exception as error:
             self._error = error, trainer
             raise
@@ -173,7 +176,7 @@ class ScriptRun:
         self._entropy.seed(fit.settings.run.seed)
 
     def _evaluate(self, stock: Callable[..., Any], trainer: Trainer, given: dict[str, Any]) -> Any:
-        with alone(trainer):
+        with alone(trainer), self._mesh_for(trainer, given):
             if self._rank or not self._latest:
                 return stock(**given)
             tell(TestStarted())
@@ -181,6 +184,12 @@ class ScriptRun:
                 return self._latest.evaluate(trainer, partial(stock, **given))
             finally:
                 heartbeat.current().begin()
+
+    def _mesh_for(self, trainer: Trainer, given: dict[str, Any]) -> AbstractContextManager[None]:
+        module, recipe = given.get("model") or trainer.lightning_module, Recipe.of(trainer)
+        lends = recipe and needs_mesh(recipe.asked, self._latest and self._latest.opened)
+        is_a_module = isinstance(module, LightningModule)  # else Lightning says what is wrong
+        return lending_mesh(module) if lends and is_a_module else nullcontext()
 
     def _leave(self, written: Any) -> NoReturn:
         """End a further rank where it waits, without the rest of the script."""

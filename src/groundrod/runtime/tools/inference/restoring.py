@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from ...adapter.checkpointing.reading import read_checkpoint
 from ...adapter.checkpointing.shards import whole
 from ...adapter.checkpointing.weights import require_fit
+from ...adapter.lent_mesh import lend_mesh
 from ...adapter.setup_draws import SetupDraws
 from ...adapter.task import Task
 from ...common.config import trust
@@ -26,8 +27,10 @@ from ...entries.targets import check_targets
 class RestoredTask:
     """The config has been checked."""
 
-    def __init__(self, checkpoint: Path, config: Config) -> None:
+    def __init__(self, folder: RunFolder, checkpoint: Path, config: Config) -> None:
         self.task, self._path = build_task(config), checkpoint
+        if folder.read_summary().had_mesh:
+            lend_mesh(self.task.model)
         self._saved = read_checkpoint(checkpoint, config.secrets)  # the task's file may allow more
         require_fit(self.task.model, self._saved, checkpoint)
 
@@ -74,7 +77,7 @@ def load_task(folder: RunFolder, config: Config) -> Task:
     try:
         with isolate_rng(include_cuda=torch.cuda.is_initialized()):
             check_targets(config)
-            restored = RestoredTask(checkpoint, config)
+            restored = RestoredTask(folder, checkpoint, config)
             restored.load_weights()
             SetupDraws(config.run.seed, folder.random, True).outside_a_trainer(vars(restored.task))
     finally:

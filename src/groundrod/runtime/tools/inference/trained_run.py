@@ -42,7 +42,7 @@ class TrainedRun:
             check_targets(config)
             self._plan = _plan_for_one_trainer(config)
             prepare_process(self._plan)
-            self._restored = RestoredTask(self.checkpoint, config)
+            self._restored = RestoredTask(folder, self.checkpoint, config)
         self._task = self._restored.task
 
     def evaluate(self) -> dict[str, float]:

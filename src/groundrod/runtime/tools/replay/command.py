@@ -128,7 +128,10 @@ class Replay(Variation):
                 shutil.copyfile(path, own.checkpoints / path.name)
             start = own.last_checkpoint if own.last_checkpoint.exists() else None
             over = fits[number - 1].returned
-        return messages.Opened(own.path, True, start, None, {}, False, {}, False, over, request.fit)
+        opened = messages.Opened(
+            own.path, True, start, None, {}, False, {}, False, over, request.fit
+        )
+        return replace(opened, had_mesh=route.summary.had_mesh)
 
     def _announce(self, request: messages.OpenRun) -> None:
         route, here = self.route, request.plan.accelerator
