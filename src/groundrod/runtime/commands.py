@@ -56,11 +56,7 @@ def submit(options: argparse.Namespace) -> int:
         raise Refusal("a requeued job would go back to --from each time.", "resume by hand first")
     folder, config = _stored(options)
     flags += ["--saved-code"] * options.saved_code
-    named = options.settings[:1] if options.settings and "=" not in options.settings[0] else []
-    remote = [f"run.remote={config.run.remote or 'null'}"] * config.origins.on_command_line(
-        "run.remote"
-    )
-    submit.resume(folder, config, [*flags, *options.settings[len(named) :], *remote])
+    submit.resume(folder, config, options.settings, flags)
     return 0
 
 
@@ -192,8 +188,7 @@ def resume(options: argparse.Namespace) -> int:
     with among_others() as others:
         folder, config = _stored(options)
         given = [it for it in config.source.arguments[2:] if not it.startswith("run.remote=")]
-        record = Record.of(folder.path)
-        is_sent = not config.run.remote or (record.url and (record.is_sent or record.listing))
+        is_sent = not config.run.remote or Record.of(folder.path).has_nothing_to_send()
         unchanged = is_sent and not given and not options.checkpoint
         if unchanged and folder.read_summary().status == "finished":
             name = short_path(folder.path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from lightning.pytorch.strategies import FSDPStrategy
@@ -38,7 +39,7 @@ class ResumableFSDP(Sharding, FSDPStrategy):
         assert self.model
         if self._saves_a_folder:
             return super().lightning_module_state_dict()
-        with self._in_shards() if self.saves_shards else self._gathered():
+        with self._with_states(self.saves_shards):
             return self.model.state_dict()
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class ResumableFSDP(Sharding, FSDPStrategy):
             return super().optimizer_state(optimizer)
         if not FullyShardedDataParallel.fsdp_modules(self.model):
             return optimizer.state_dict()
-        with self._in_shards() if self.saves_shards else self._gathered():
+        with self._with_states(self.saves_shards):
             state = FullyShardedDataParallel.optim_state_dict(self.model, optimizer)
         if not (self.is_global_zero or self.saves_shards):
             return {}
@@ -86,28 +87,25 @@ class ResumableFSDP(Sharding, FSDPStrategy):
         return _rekeyed(saved, names)
 
     def _in_shards(self) -> AbstractContextManager[Any]:
-        assert self.model
-        from torch.distributed import fsdp
+        return self._with_states(sharded=True)
 
-        if not fsdp.FullyShardedDataParallel.fsdp_modules(self.model):
-            return nullcontext()
-        return fsdp.FullyShardedDataParallel.state_dict_type(
-            self.model,
-            fsdp.StateDictType.SHARDED_STATE_DICT,
-            fsdp.ShardedStateDictConfig(offload := self.root_device.type != "cpu"),
-            fsdp.ShardedOptimStateDictConfig(offload),
-        )
-
-    def _gathered(self) -> AbstractContextManager[Any]:
+    def _with_states(self, sharded: bool) -> AbstractContextManager[Any]:
+        """Within the block, a state_dict has this rank's shares, or else all on rank 0."""
         assert self.model
         from torch.distributed import fsdp  # which takes long, and only these runs need
 
         if not fsdp.FullyShardedDataParallel.fsdp_modules(self.model):  # after `make_whole`
             return nullcontext()
+        within = partial(fsdp.FullyShardedDataParallel.state_dict_type, self.model)
         # Offloading from the CPU would read from a buffer that is reused, or freed.
         offload = self.root_device.type != "cpu"
-        return fsdp.FullyShardedDataParallel.state_dict_type(
-            self.model,
+        if sharded:
+            return within(
+                fsdp.StateDictType.SHARDED_STATE_DICT,
+                fsdp.ShardedStateDictConfig(offload),
+                fsdp.ShardedOptimStateDictConfig(offload),
+            )
+        return within(
             fsdp.StateDictType.FULL_STATE_DICT,
             fsdp.FullStateDictConfig(offload, rank0_only=True),
             fsdp.FullOptimStateDictConfig(offload, rank0_only=True),

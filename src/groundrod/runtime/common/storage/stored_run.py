@@ -20,10 +20,8 @@ def open_run(
     command: str, words: Sequence[str], trust: bool = False, saved_code: bool = False
 ) -> tuple[RunFolder, Config]:
     """`words` is `[RUN] [key=value ...]`. `trust` is the user's consent to any target."""
-    name, overrides = split_name(words)
+    name, overrides = name_and_overrides(words)
     folder = find_run(name)
-    if is_url(name):  # it may have been copied there from elsewhere
-        overrides = [f"run.remote={name}", *overrides]
     forget_folder(folder.path)
     summary = folder.read_summary()
     if summary.script and command not in ("resume", "replay"):
@@ -57,6 +55,12 @@ def open_run(
     if summary.script and (home := (folder.path / summary.script.folder).resolve()).is_dir():
         os.chdir(home)  # where its paths start
     return folder, replace(config, source=replace(config.source, saved_code=saved_code))
+
+
+def name_and_overrides(words: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    """A run that is named by a URL goes on there, although it may have come from elsewhere."""
+    name, overrides = split_name(words)
+    return name, [f"run.remote={name}", *overrides] if is_url(name) else overrides
 
 
 def find_run(name: str | None) -> RunFolder:

@@ -187,7 +187,7 @@ class ScriptRun:
 
     def _mesh_for(self, trainer: Trainer, given: dict[str, Any]) -> AbstractContextManager[None]:
         module, recipe = given.get("model") or trainer.lightning_module, Recipe.of(trainer)
-        lends = recipe and needs_mesh(recipe.asked, self._latest and self._latest.opened)
+        lends = recipe and needs_mesh(recipe.asked, self._latest.opened if self._latest else None)
         is_a_module = isinstance(module, LightningModule)  # else Lightning says what is wrong
         return lending_mesh(module) if lends and is_a_module else nullcontext()
 

@@ -12,7 +12,7 @@ from ...common.errors import Refusal
 from ...common.project import command_line, short_path
 from ...common.storage.remote.store import Store
 from ...common.storage.run_folder import RunFolder
-from ...common.storage.stored_run import new_config
+from ...common.storage.stored_run import name_and_overrides, new_config
 from ...supervisor.provenance import freeze_code
 from ...supervisor.remote_run import require_room
 from ...supervisor.select_run import folder_named_by
@@ -33,11 +33,10 @@ def train(words: Sequence[str], flags: Sequence[str]) -> None:
     _send(["train", *flags, *own], config, folder)
 
 
-def resume(folder: RunFolder, config: Config, words: Sequence[str]) -> None:
-    """`words` follow the run's name."""
+def resume(folder: RunFolder, config: Config, words: Sequence[str], flags: Sequence[str]) -> None:
     if folder.is_locked():
         raise Refusal(f"{short_path(folder.path)} is still running.")
-    _send(["resume", str(folder.path), *words], config, folder.path)
+    _send(["resume", str(folder.path), *flags, *name_and_overrides(words)[1]], config, folder.path)
 
 
 def _new_name(config: Config) -> str:

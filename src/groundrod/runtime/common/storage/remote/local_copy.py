@@ -36,6 +36,9 @@ class Record(BaseModel):
             return cls.model_validate_json((folder / _RECORD).read_bytes())
         return cls()
 
+    def has_nothing_to_send(self) -> bool:
+        return self.is_sent or bool(self.listing)
+
     def write(self, folder: Path) -> None:
         write_text(folder / _RECORD, self.model_dump_json())
 
