@@ -57,6 +57,28 @@ def test_code_and_configs_stay_as_they_were_and_data_does_not(change):
         assert (file.read(), file.name) == ("then", "conf/task.yaml")
 
 
+def test_json_is_a_config_only_if_it_is_small_and_named_or_beside_code():
+    kept = ["conf/task.json", "conf/task.toml", "other/named.json"]
+    texts = dict.fromkeys([*kept, "other/labels.json"], "then") | {
+        "rows.json": "then" + " " * 70000
+    }
+    for name, text in texts.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    frozen_code.freeze([Path(), Path("other/named.json"), Path("rows.json")], {})
+    os.system("sed -i s/then/now/ " + " ".join(texts))
+    assert [it for it in texts if "then" in Path(it).read_text()] == kept
+
+
+def test_a_folder_that_is_read_only_has_its_copy_at_home(monkeypatch):
+    monkeypatch.setenv("HOME", str(home := Path("home").absolute()))
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    frozen_code.freeze([Path()], {})
+    edit_from_outside()
+    assert Path("conf/task.yaml").read_text() == "then"
+    assert [*Path.cwd().rglob(".own-runs")] == [home / ".groundrod/.own-runs"]
+
+
 def test_a_spawned_worker_has_them_too():
     frozen_code.freeze([Path()], {})
     in_each_spawned_process("frozen", frozen_code.apply)

@@ -27,7 +27,10 @@ from .errors import Refusal
 from .project import PACKAGE, SOURCE, short_path
 
 VARIABLE = f"{PACKAGE.upper()}_FROZEN"  # the listing's path
-_SUFFIXES, _LARGEST = (".py", ".yaml", ".yml"), 2**22
+_CODE, _LARGEST = (".py", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".jsonnet"), 2**22
+_LARGEST_JSON = (
+    2**16
+)  # it is often data, so it counts only if it is small, and named or beside code
 _MOST_FOLDERS, _ENTRIES_OF_DATA = 20_000, 200
 _FOREIGN = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 _SIGNS_OF_NO_CODE = {"pyvenv.cfg", "conda-meta", ".lock"}  # an environment, or a run
@@ -39,7 +42,8 @@ _executed: set[Path] = set()
 
 def freeze(places: Iterable[Path], notes: dict[str, Any]) -> None:
     """Copy the code at these places, for this process and all that it starts."""
-    home, files = Path(".own-runs/code").absolute(), {}  # not in runs/, which people share
+    parent = Path.cwd() if os.access(".", os.W_OK) else Path.home() / f".{PACKAGE}"
+    home, files = parent / ".own-runs/code", {}  # not in runs/, which people share
     try:
         home.mkdir(0o700, parents=True, exist_ok=True)  # the files may hold secrets
         (home / ".gitignore").write_text("*\n")
@@ -69,16 +73,22 @@ def _code_files(places: Iterable[Path]) -> Iterator[Path]:
             if (path := waiting.popleft().resolve()) in seen:
                 continue
             seen.add(path)
-            if path.is_file():  # one that was named
+            if path.is_file() and _is_small(path):  # one that was named
                 yield path
             entries = [*os.scandir(path)]
-            code = [it for it in entries if it.name.endswith(_SUFFIXES) and it.is_file()]
+            code = [it for it in entries if it.name.endswith(_CODE) and it.is_file()]
             if path not in roots and _SIGNS_OF_NO_CODE & {it.name for it in entries}:
                 continue
-            yield from (Path(it.path) for it in code if it.stat().st_size <= _LARGEST)
-            if code or len(entries) <= _ENTRIES_OF_DATA:
+            is_few = len(entries) <= _ENTRIES_OF_DATA
+            beside = [it for it in entries if code and is_few and it.name.endswith(".json")]
+            yield from filter(_is_small, (Path(it.path) for it in code + beside if it.is_file()))
+            if code or is_few:
                 own = (it for it in entries if not it.name.startswith((".", *_FOREIGN)))
                 waiting += sorted(Path(it.path) for it in own if it.is_dir() and _is_followed(it))
+
+
+def _is_small(path: Path) -> bool:
+    return path.stat().st_size <= (_LARGEST_JSON if path.suffix == ".json" else _LARGEST)
 
 
 def _is_followed(folder: "os.DirEntry[str]") -> bool:
@@ -123,8 +133,12 @@ def is_file(path: str | os.PathLike[str]) -> bool:
     return _copy_of(path) is not None or os.path.isfile(path)  # noqa: PTH113
 
 
+def may_be_kept(name: str | Path) -> bool:
+    return str(name).endswith((*_CODE, ".json"))
+
+
 def _copy_of(name: object) -> Path | None:
-    if not (_copies and isinstance(name, str | Path) and str(name).endswith(_SUFFIXES)):
+    if not (_copies and isinstance(name, str | Path) and may_be_kept(name)):
         return None
     copy = _copies.get(real := os.path.realpath(name))
     return None if copy is None or _mark_of_an_output(real, copy).exists() else copy

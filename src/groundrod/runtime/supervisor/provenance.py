@@ -96,6 +96,8 @@ def freeze_code(config: Config | None) -> None:
     if config:
         places += [*config.source.modules, *([] if config.source.stored else [config.source.path])]
         places += [config.source.path.parent] if config.script and not config.source.stored else []
+        named = (word.rpartition("=")[2] for word in config.script)
+        places += [Path(it) for it in named if frozen_code.may_be_kept(it)]
     secrets = [*(config.secrets.spellings() if config else ()), os.environ.get("WANDB_API_KEY")]
     frozen_code.freeze(places, _state_of_the_code([*filter(None, secrets)]))
 
