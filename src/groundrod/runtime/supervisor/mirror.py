@@ -19,7 +19,7 @@ from ..common.storage.run_folder import SHARDS
 from ..common.storage.shard_folders import shards_of
 
 _SECONDS_BETWEEN_LOOKS, _MOST_SECONDS_BETWEEN_COPIES, _MOST_SECONDS_BETWEEN_TRIES = 0.5, 60, 15
-_SHARE_OF_A_CPU = 0.01  # that the copying may take, when checkpoints follow each other quickly
+_SHARE_OF_A_CPU = 0.0025  # that the copying may take, when checkpoints follow each other quickly
 
 Versions = dict[str, tuple[int, int, int]]  # of the files, by name
 
