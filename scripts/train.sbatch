@@ -11,6 +11,11 @@
 # Each rank must see all the GPUs that the job has on its node, however they were asked for.
 unset SLURM_GPUS_PER_TASK SLURM_GPU_BIND SLURM_TRES_PER_TASK SLURM_TRES_BIND
 
+# The name that SLURM has for this node, rank 0's, need not be one that the others can look up.
+if [[ $SLURM_NNODES -gt 1 && $(scontrol show node "$SLURMD_NODENAME") =~ NodeAddr=([^ ]+) ]]; then
+    export MASTER_ADDR=${MASTER_ADDR:-${BASH_REMATCH[1]}}
+fi
+
 # Some versions of srun don't inherit --cpus-per-task.
 srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
     "${PYTHON:-.venv/bin/python}" -m groundrod train "$@"

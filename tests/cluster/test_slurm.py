@@ -88,7 +88,6 @@ def warn_of_the_time_limit(job):
 def test_interrupted_job_is_requeued_and_ends_as_an_unbroken_run(
     unbroken, shape, settings, interrupt, planned
 ):
-    os.environ["MASTER_ADDR"] = "127.0.0.1"  # the nodes' names are known only to SLURM
     # SLURM looks at time limits twice a minute, so that run must last longer.
     pause = ["model.pause=0.7"] if interrupt is warn_of_the_time_limit else []
     job = submit(*shape.split(), "--time=10", SCRIPT, *SLOWLY, *pause, *settings)
@@ -145,7 +144,6 @@ def test_srun_with_a_gpu_per_task_is_refused_with_a_line_that_works(with_gpus):
 
 
 def test_a_failure_on_the_second_node_ends_the_job_and_is_on_record():
-    os.environ["MASTER_ADDR"] = "127.0.0.1"
     Path("fails.yaml").write_text("model: {_target_: collective_cases.Fails}\n")
     os.environ["PYTHONPATH"] += os.pathsep + os.pathsep.join(WITH_THE_STAND_IN)
     settings = "trainer.accelerator=cpu", "callbacks.gpus._target_=simulated_gpus.Marker"

@@ -1,7 +1,6 @@
 """`submit` and `cancel` on the private SLURM."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -37,7 +36,6 @@ def start_again(job):
 
 
 def test_a_job_outlives_its_time_limit_on_two_nodes(unbroken):
-    os.environ["MASTER_ADDR"] = "127.0.0.1"  # the nodes' names are known only to SLURM
     job, folder, log = submit(
         "train", *SETTINGS, "model.pause=0.7", "slurm.nodes=2", "slurm.time=10", "slurm.mem=3G"
     )

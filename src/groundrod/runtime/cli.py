@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options.settings += argv[len(own) :]
     elif "runs" in options and not any(word.startswith("-") for word in rest):
         options.runs += rest
+    elif rest and options.call is commands.sweep and "=" in rest[0]:
+        parser.error(f"a sweep takes a setting such as {rest[0]} in its file's `command`")
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     from .common.config.wandb_variables import tidy_wandb_variables

@@ -298,7 +298,7 @@ def runs(options: argparse.Namespace) -> int:
     rankings = run_list.rank_runs(options.sort, options.mode)
     try:
         for job in jobs.active().values():
-            run_list.note_job(rankings, job.folder, job.number, job.state)
+            run_list.note_job(rankings, job.folder, job.number, job.state, job.reason)
     except Refusal as refusal:
         print(f"note: the jobs are not shown, because {refusal.problem}", file=sys.stderr)
     print(run_list.to_json(rankings) if options.json else run_list.describe(rankings))

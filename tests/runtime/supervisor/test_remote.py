@@ -16,6 +16,7 @@ from groundrod.runtime.common.storage.remote.store import Store, local_name
 from groundrod.runtime.supervisor import mirror
 
 import fragile
+import users_scripts
 from private_slurm import wait_until
 from warm import baseline, checkpoint, command, launch, linux, summary, wait
 
@@ -87,7 +88,7 @@ def test_other_commands_take_the_url(url):
     command(
         "train",
         *TASK,
-        f"run.init_from={url}",
+        f"run.init_from={url}/checkpoints/best.ckpt",
         "model.lr=0",
         "run.dir=second",
         "model.schedule=none",
@@ -100,6 +101,26 @@ def test_other_commands_take_the_url(url):
         .model.net[0]
         .weight.equal(checkpoint("bucket/first", "best")["state_dict"]["net.0.weight"])
     )
+
+
+EARLY_BEST = """
+def main():
+    best = ModelCheckpoint(f"out/{time.time_ns()}", monitor="val_loss", mode="max")
+    trainer = pl.Trainer(max_epochs=3, callbacks=[best], logger=False)
+    trainer.fit(Regressor(), *loaders())
+    note(best=weights(Regressor.load_from_checkpoint(best.best_model_path)))
+"""
+
+
+def test_a_scripts_own_best_checkpoint_outlives_the_machine(url):
+    users_scripts.write(EARLY_BEST)
+    users_scripts.train()
+    for options in ({"fault": "only 30", "expect": 1}, {}, {}):  # the last finds it finished
+        for folder in ("run", "out"):
+            shutil.rmtree(folder)
+        users_scripts.train(f"run.remote={url}", "run.resume=auto", **options)
+    unbroken, *others = users_scripts.results()
+    assert others == [unbroken] * 2
 
 
 def test_a_folder_that_has_fallen_behind_is_kept_aside(url):

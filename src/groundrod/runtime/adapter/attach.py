@@ -13,6 +13,7 @@ from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
+from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.reading import saved_step
 from .checkpointing.resume import Resumer
@@ -78,7 +79,7 @@ def attach(
 
     ours = [RankSetup(plan, run), steps, Seeds(run.seed, plan.strategy != "hogwild"), loaders]
     ours += [Milestones(), Safeguards(run.checks), resumer]
-    ours.append(LengthCheck(settings.origins))
+    ours += [LengthCheck(settings.origins), OutsideFiles(folder, keeps=bool(run.remote))]
     if settings.initial_weights and not opened.checkpoint:
         ours.append(InitialWeights(settings.initial_weights))
     in_lockstep = plan.ranks > 1 and plan.strategy != "hogwild"

@@ -10,6 +10,7 @@ from lightning.pytorch import Callback
 from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.final import FinalCheckpoint
+from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.resume import Resumer
 from .checkpointing.weights import InitialWeights
@@ -65,6 +66,7 @@ AFTER_THE_USERS = (
     Progress,
     Safeguards,  # judge what the user's hooks have left
     Resumer,  # undoes what their repeated on_train_epoch_start has changed
+    OutsideFiles,  # finds the checkpoint as that has migrated it
     LengthCheck,
     ScheduleSize,
     StandardLayout,

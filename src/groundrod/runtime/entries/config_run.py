@@ -18,6 +18,7 @@ from ..common.errors import Refusal
 from ..common.planning.plan import Plan
 from ..common.protocol.channel import ask
 from ..common.protocol.messages import Finished, FitReturned, Opened, OpenRun
+from ..common.storage.remote.store import is_url
 from ..common.storage.run_folder import RunFolder
 from ..common.storage.stored_run import find_run
 from ..parallel import peers
@@ -102,6 +103,9 @@ def find_initial_weights(config: Config, task: Task) -> Path | None:
     if (name := config.run.init_from) is None:
         return None
     path: Path | None = Path(name).expanduser()
+    if is_url(name) and name.endswith(".ckpt"):
+        url, inside, file = name.rpartition("/checkpoints/")
+        path = find_run(url or name).path / f".{inside}{file}"
     if not (path and path.is_file()) and (path := find_run(name).chosen_checkpoint()) is None:
         raise Refusal(f"{config.origins.label('run.init_from')}: {name} has no checkpoint.")
     require_fit(task.model, read_checkpoint(path), path)

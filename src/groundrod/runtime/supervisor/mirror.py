@@ -126,7 +126,8 @@ class Mirror:
 
     def _wait_for_a_change(self, at_least: float) -> None:
         due = time.monotonic() + _MOST_SECONDS_BETWEEN_COPIES
-        self._ending.wait(min(at_least, _MOST_SECONDS_BETWEEN_COPIES))
+        if any(order(it) == 1 for it in self._sent):  # the first last.ckpt goes at once
+            self._ending.wait(min(at_least, _MOST_SECONDS_BETWEEN_COPIES))
         while time.monotonic() < due and not self._ending.wait(_SECONDS_BETWEEN_LOOKS):
             saved = _versions(self.folder, "checkpoints").items()
             if any(order(name) < 3 and it != self._sent.get(name) for name, it in saved):

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from ...common.config import trust
 from ...common.config.secrets import Secrets
 from ...common.errors import Refusal
 from ...common.project import short_path
-from ...common.storage.atomic_write import partial_of, replacing
+from ...common.storage.atomic_write import link_or_copy, partial_of, replacing
 from ...common.storage.run_folder import SHARDS, RunFolder
 from ...common.storage.shard_folders import remove_unused_shards
 from . import reading, shards
@@ -75,8 +74,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             file.flush()
             if stored is not checkpoint or reading.holds_objects(partial_of(path)):
                 trust.remember_file(partial_of(path))  # before a resume can find it
-            if self._folder and path == self._folder.last_checkpoint and path.exists():
-                _keep_as(path, self._folder.previous_checkpoint)
+            # A damaged one must not replace a good one.
+            if self._folder and path == self._folder.last_checkpoint and zipfile.is_zipfile(path):
+                link_or_copy(path, self._folder.previous_checkpoint)
 
     def load_checkpoint(
         self, path: str | Path, map_location: Any = "cpu", weights_only: bool | None = None
@@ -107,17 +107,3 @@ def explaining(path: Path) -> Iterator[None]:
             raise
         kept = " The one before it is whole." if os.path.exists(path) else ""  # noqa: PTH110
         raise Refusal(f"can't write the checkpoint {short_path(path)}: {cause}.{kept}") from None
-
-
-def _keep_as(path: Path, other: Path) -> None:
-    if not zipfile.is_zipfile(path):  # a damaged one must not replace a good one
-        return
-    staged = partial_of(other)
-    staged.unlink(missing_ok=True)
-    try:
-        staged.hardlink_to(path)
-    except (OSError, NotImplementedError):
-        shutil.copyfile(path, staged)
-    with suppress(PermissionError):  # Windows, while another program reads it
-        staged.replace(other)
-    staged.unlink(missing_ok=True)

@@ -114,7 +114,10 @@ class UsersFiles:
                 self._to_redo.add((self.folder.path / json.loads(line)).resolve())
         for saver in trainer.checkpoint_callbacks:
             if isinstance(saver, ModelCheckpoint) and not isinstance(saver, ours):
+                best = saver.best_model_path
                 forget_missing_files(saver, trainer)
+                if best != saver.best_model_path and not self._to_redo:  # else a better one came
+                    trainer.print(f"warning: {best} is gone, so another will count as the best.")
                 self._to_redo -= {Path(name).resolve() for name in saver.best_k_models}
                 rename_files(saver, self._beside_ours)
                 after_each_save(saver, lambda name: record_saved(self.folder, Path(name)))

@@ -3,17 +3,29 @@
 The table in docs/config.md is made from these descriptions.
 """
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
 ProjectName = Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
-Word = Annotated[str, Field(pattern=r"^\S+$")]
-Gpus = Annotated[str, Field(pattern=r"^[\w.-]+:[1-9]\d*$")]
-Memory = Annotated[str, Field(pattern=r"^\d+([KMGTkmgt][Bb]?)?$")]
-Time = Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")]
+
+
+def _spelled(pattern: str, meaning: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(meaning)
+        return text
+
+    return AfterValidator(check)
+
+
+Word = Annotated[str, _spelled(r"\S+", "one word")]
+Gpus = Annotated[str, _spelled(r"[\w.-]+:[1-9]\d*", "a kind and a count, such as a100:4,")]
+Memory = Annotated[str, _spelled(r"\d+([KMGTkmgt][Bb]?)?", "a size, such as 64G,")]
+Time = Annotated[str, _spelled(r"(\d+-)?\d+(:\d+){0,2}", "a time, such as 2-12:00:00,")]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune"]
 Way = Literal["mean", "sum", "max", "min", "first", "own"]
 Checks = Literal["stop", "warn", "off"]

@@ -165,7 +165,7 @@ def check_value(origins: Origins, key: str, annotation: Any, value: Any) -> Any:
         return converted if type(converted) in (bool, int, float, str) else reading
 
     reasons = dict.fromkeys(
-        re.sub(r"^Input should be |, unable to .*|, got a .*", "", problem["msg"])
+        re.sub(r"^Input should be |^Value error, |, unable to .*|, got a .*", "", problem["msg"])
         for problem in errors[0].errors()
     )
     choices = list(_choices(annotation))

@@ -1,6 +1,7 @@
 """Write a file so that it is always whole: the old one, or the new one."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,6 +40,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def link_or_copy(path: Path, other: Path) -> None:
+    """Keep the file under another name too, whatever later takes its place."""
+    (staged := partial_of(other)).parent.mkdir(parents=True, exist_ok=True)
+    staged.unlink(missing_ok=True)
+    try:
+        staged.hardlink_to(path)
+    except (OSError, NotImplementedError):
+        shutil.copy2(path, staged)
+    with suppress(PermissionError):  # Windows, while another program reads it
+        staged.replace(other)
+    staged.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

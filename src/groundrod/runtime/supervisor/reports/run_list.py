@@ -1,7 +1,6 @@
 """`runs`: the runs from best to worst, each with the settings in which it differs."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -68,13 +67,13 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
     return rankings
 
 
-def note_job(rankings: Rankings, folder: Path, job: str, state: str) -> None:
+def note_job(rankings: Rankings, folder: Path, job: str, state: str, reason: str) -> None:
     """A job's run may have no folder yet."""
     entry = next((it for each in rankings.values() for it in each if it.folder == folder), None)
     if entry is None:
-        entry = Entry(short_path(folder).removeprefix(f"runs{os.sep}"), state)
-        rankings[next(reversed(rankings), None)].append(entry)
+        rankings[None].append(entry := Entry(short_path(folder), state))
     entry.status, entry.job = state, job
+    entry.problem = f"SLURM's reason: {reason}" if reason else entry.problem
 
 
 def _sort(entries: list[Entry], goal: Goal) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -21,7 +22,11 @@ _OVER |= {"DEADLINE", "PREEMPTED"}
 # A run ends with 143 once it has saved before the time limit. SLURM itself requeues a job that it
 # has pre-empted, and scancel ends this script before it comes that far.
 _SCRIPT = """#!/bin/bash
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" {command}
+# The name that SLURM has for this node, rank 0's, need not be one that the others can look up.
+if [[ $SLURM_NNODES -gt 1 && $(scontrol show node "$SLURMD_NODENAME") =~ NodeAddr=([^ ]+) ]]; then
+    export MASTER_ADDR=${MASTER_ADDR:-${BASH_REMATCH[1]}}
+fi
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" COMMAND
 status=$?
 if [ "$status" -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$status"
@@ -33,6 +38,7 @@ class Job:
     number: str
     folder: Path  # of its run
     state: str = "queued"  # or running
+    reason: str = ""  # SLURM's, for which it is queued
 
 
 def _call(*words: str, script: str = "", variables: Mapping[str, str] | None = None) -> str:
@@ -60,7 +66,7 @@ def send(
     variables: Mapping[str, str],
 ) -> Job:
     """Queue this project's command with these words. `options` are the resources, for sbatch."""
-    script = _SCRIPT.format(command=shlex.join([sys.executable, "-m", PACKAGE, *words]))
+    script = _SCRIPT.replace("COMMAND", shlex.join([sys.executable, "-m", PACKAGE, *words]))
     for place in (log.parent, _RECORDS):
         place.mkdir(parents=True, exist_ok=True)
     own = ["--parsable", "--requeue", "--export=ALL", "--open-mode=append", f"--chdir={Path.cwd()}"]
@@ -80,14 +86,15 @@ def active() -> dict[Path, Job]:
     """Return the queued and the running jobs of this project, by their runs' folders."""
     if not any(_RECORDS.glob("*.json")):
         return {}
-    listed = _call("squeue", "--me", "--noheader", "--states=all", "--format=%i %T %k")
+    listed = _call("squeue", "--me", "--noheader", "--states=all", "--format=%i|%T|%r|%k")
     found = {}
-    for number, state, *mark in map(str.split, listed.splitlines()):
-        if state not in _OVER and len(mark) == 1 and mark[0].startswith(f"{PACKAGE}-"):
+    for number, state, reason, mark in re.findall(r"^(\d+)\|(\w+)\|(.*)\|([\w-]+)$", listed, re.M):
+        if state not in _OVER and mark.startswith(f"{PACKAGE}-"):
             with suppress(OSError, ValueError):  # it is another project's
-                folder = Path(json.loads((_RECORDS / f"{mark[0]}.json").read_bytes()))
+                folder = Path(json.loads((_RECORDS / f"{mark}.json").read_bytes()))
                 is_queued = state == "PENDING" or state.startswith("REQUEUE")
-                found[folder] = Job(number, folder, "queued" if is_queued else "running")
+                why = reason if is_queued and reason != "None" else ""
+                found[folder] = Job(number, folder, "queued" if is_queued else "running", why)
     return found
 
 

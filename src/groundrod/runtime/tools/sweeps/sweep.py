@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...common.config.script_words import with_settings
 from ...common.config.secrets import Secrets
 from ...common.config.sections import SECTIONS
 from ...common.errors import Refusal, suggest
@@ -243,4 +244,6 @@ class Sweep:
     def _rerun_command(self, winner: Trial) -> str:
         secrets = winner.config.secrets if winner.config else Secrets()
         words = [word for word in winner.words if word != f"wandb.group={self._folder.name}"]
+        if winner.config and winner.config.run.remote:  # which holds the trials
+            words = with_settings(words, "run.remote=null")
         return command_line("train", *secrets.in_arguments(words))
