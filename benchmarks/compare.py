@@ -97,12 +97,11 @@ def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
 def remote(scratch: Path, root: str, repeat: int) -> Jobs:
     def cost() -> Figures:
         words = ["-m", "groundrod", "train", "mnist_classic", *TWO, "trainer.strategy=ddp"]
-        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=3"]
+        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=10"]
         url = f"{os.environ.get('REMOTE', scratch.as_uri())}/{secrets.token_hex(4)}"
-        places = [f"{url}-a", "null", "null", f"{url}-b"]
-        runs = {str(number): [*words, f"run.remote={it}"] for number, it in enumerate(places)}
-        first, second, third, fourth = training_seconds(runs).values()
-        return {"with": (first + fourth) / 2, "without": (second + third) / 2}
+        runs = [("with", [*words, f"run.remote={url}"]), ("without", words)]
+        # Only two at a time: the copy's timers also run during the others' turns.
+        return training_seconds(dict(runs[:: -1 if repeat % 2 else 1]))
 
     return {"remote": cost}
 
