@@ -127,7 +127,7 @@ test-cluster: $(call needs,dev) $(call needs,s3)  # only: template
 	$(INTERPRETER) -m pytest --numprocesses=0 tests/cluster $(ARGS)  # only: template
 test-cuda: $(call needs,dev)  # only: template
 	$(INTERPRETER) -m pytest tests/cuda $(ARGS)  # only: template
-test-thorough: $(call needs,dev)  # only: template
+test-thorough: $(call needs,dev) $(call needs,streams)  # only: template
 	$(INTERPRETER) -m pytest -m thorough $(ARGS)  # only: template
 test-versions: $(call needs,versions)  # only: template
 	@$(INTERPRETER) tests/versions/run.py $(ARGS)  # only: template

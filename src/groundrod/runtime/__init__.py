@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .adapter.hogwild.strategy import HogwildStrategy
     from .adapter.loaders.loader import loader
     from .adapter.safeguards.callback import Safeguards
+    from .tools.datasets.pretrained import packed, unpacked
     from .tools.datasets.split import Split
     from .tools.datasets.table import Notation, Table
     from .tools.datasets.table_files import read_table
@@ -24,7 +25,9 @@ __all__ = [
     "Split",
     "Table",
     "loader",
+    "packed",
     "read_table",
+    "unpacked",
 ]
 
 # Imported on first use, because the supervisor must not import torch.
@@ -35,7 +38,9 @@ _MODULES = {
     "Split": ".tools.datasets.split",
     "Table": ".tools.datasets.table",
     "loader": ".adapter.loaders.loader",
+    "packed": ".tools.datasets.pretrained",
     "read_table": ".tools.datasets.table_files",
+    "unpacked": ".tools.datasets.pretrained",
 }
 imported_names: set[str] = set()  # those of them that the user's code has asked for
 

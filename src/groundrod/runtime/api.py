@@ -43,11 +43,13 @@ def load(
     run: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
     *,
+    checkpoint: str | os.PathLike[str] | None = None,
     trust: bool = False,
     saved_code: bool = False,
 ) -> Loaded:
     """Return a run's task with the weights that the run tested. Raises Refusal for bad input.
 
+    `checkpoint` names another of the run's, such as "last".
     `trust` consents to whatever the config and checkpoint of a run from elsewhere call.
     `saved_code` takes the user's modules from the run's own copy.
     """
@@ -65,7 +67,7 @@ def load(
     if seed is not None and not hash_seed.is_in_use(seed):
         print(_OTHER_ORDER.format(hash_seed.VARIABLE, seed), file=sys.stderr)
     with consenting(trust):
-        task = load_task(folder, config)
+        task = load_task(folder, config, os.fspath(checkpoint) if checkpoint else None)
     return Loaded(task.model, task.data, with_attributes(config.stored_values()))
 
 

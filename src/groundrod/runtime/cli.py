@@ -148,12 +148,11 @@ def _parser() -> argparse.ArgumentParser:
         "--json", action="store_true"
     )
     resume = add(commands.resume, "continue a run from its last checkpoint", "RUN")
-    resume.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
     replay = add(commands.replay, "run one step of a run again, where a debugger works", "RUN")
     replay.add_argument("--step", type=int, metavar="N", help="default: where the run failed")
     debug = "open the debugger on an error, and with --step at that step's training_step"
     replay.add_argument("--pdb", action="store_true", help=debug)
-    add(commands.eval_, "test a run's best checkpoint", "RUN")
+    evaluate = add(commands.eval_, "test a run's best checkpoint", "RUN")
     predict = add(commands.predict, "write a run's predictions as CSV")
     predict.add_argument(
         "settings",
@@ -165,10 +164,13 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--batch-size", type=int, metavar="N", help="for the samples of files")
     export = add(
         commands.export,
-        "write a run's model as a torch.export program, as ONNX, or as one checkpoint",
+        "write a run's model as a torch.export program, ONNX, safetensors or one checkpoint",
         "RUN",
     )
-    export.add_argument("--format", choices=["pt2", "onnx", "ckpt"], default="pt2", type=str.lower)
+    formats = ["pt2", "onnx", "safetensors", "ckpt"]
+    export.add_argument("--format", choices=formats, default="pt2", type=str.lower)
+    for each in (resume, evaluate, predict, export):
+        each.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
     sweep = add(commands.sweep, "run a W&B sweep file on this machine")
     sweep.add_argument("file", type=Path, metavar="FILE")
     sweep.add_argument("--count", type=int, metavar="N", help="trials, instead of run_cap")
@@ -198,7 +200,8 @@ def _parser() -> argparse.ArgumentParser:
     add(commands.lock, "pin the installed packages in requirements.lock")
     new = add(commands.new, "write a small working task to start from")
     new.add_argument("name", metavar="NAME")
-    new.add_argument("--kind", choices=["plain", "table", "text"], default="plain", type=str.lower)
+    kinds = ["plain", "table", "text", "language"]
+    new.add_argument("--kind", choices=kinds, default="plain", type=str.lower)
     update = add(commands.update, "replace this project's runtime with a template's")
     update.add_argument("source", metavar="SOURCE", help="the template's git URL, folder or zip")
     update.add_argument("--force", action="store_true", help="discard your edits in runtime/")

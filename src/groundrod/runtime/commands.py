@@ -224,7 +224,7 @@ def eval_(options: argparse.Namespace) -> int:
     from .tools.inference.trained_run import TrainedRun
 
     stored[1].secrets.mask(sys.stdout)
-    trained = TrainedRun(*stored)
+    trained = TrainedRun(*stored, options.checkpoint)
     metrics = trained.evaluate()
     print(f"{short_path(trained.checkpoint)}, on one process:")
     print("\n".join(f"{name}={value:.7g}" for name, value in metrics.items()))
@@ -247,7 +247,11 @@ def predict(options: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     output = options.output and options.output.expanduser()
-    return 2 if TrainedRun(*stored).predict(paths, output, options.batch_size) else 0
+    return (
+        2
+        if TrainedRun(*stored, options.checkpoint).predict(paths, output, options.batch_size)
+        else 0
+    )
 
 
 def export(options: argparse.Namespace) -> int:
@@ -255,21 +259,14 @@ def export(options: argparse.Namespace) -> int:
     if options.format == "ckpt":
         from .tools.inference.whole_checkpoint import write_whole
 
-        print(
-            f"{short_path(write_whole(*stored))} is a whole checkpoint, as stock Lightning's are."
-        )
+        path = write_whole(*stored, options.checkpoint)
+        print(f"{short_path(path)} is a whole checkpoint, as stock Lightning's are.")
         return 0
 
-    from .tools.inference.export import CHECKED_BATCHES
     from .tools.inference.trained_run import TrainedRun
 
     stored[1].secrets.mask(sys.stdout)
-    trained = TrainedRun(*stored)
-    path = short_path(trained.export(options.format))
-    batches = ", ".join(map(str, CHECKED_BATCHES))
-    print(f"{path} matches {trained.checkpoint.name} on batches of {batches}.")
-    uses = {"pt2": "torch.export.load({!r}).module()", "onnx": "onnxruntime.InferenceSession({!r})"}
-    print(f"To use it: {uses[options.format].format(path)}")
+    print(TrainedRun(*stored, options.checkpoint).export(options.format))
     return 0
 
 

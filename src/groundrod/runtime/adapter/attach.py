@@ -13,12 +13,13 @@ from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
+from .checkpointing.initial_weights import InitialWeights
 from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.reading import saved_step
 from .checkpointing.resume import Resumer
 from .checkpointing.users_files import UsersFiles
-from .checkpointing.weights import InitialWeights, resize_buffers
+from .checkpointing.weights import resize_buffers
 from .compat.alone import evaluate_as_equals
 from .compat.launcher import load_ranks_weights_with
 from .compat.patching import mix_into
@@ -58,6 +59,7 @@ from .supervised_trainer import SupervisedTrainer
 from .task import Task
 from .throughput import Throughput
 from .validation import Validation
+from .validation_times import ValidationTimes
 
 
 def attach(
@@ -70,18 +72,18 @@ def attach(
 ) -> None:
     """Call this just before `fit`."""
     run, plan, folder = settings.run, settings.plan, files.folder
-    alarm = Alarm(run.checks)
     load_ranks_weights_with(resize_buffers)  # which training may have made larger
     saved = saved_step(opened.checkpoint) if opened.checkpoint else None
     steps = Steps(settings, saved, opened.first_ranks)
     loaders = steps.dealer = _loaders(settings, steps)
-    resumer = Resumer(settings, opened, loaders, steps)
+    times, alarm = ValidationTimes(settings), Alarm(run.checks)
+    resumer = Resumer(settings, opened, loaders, steps, times, alarm)
 
     ours = [RankSetup(plan, run), steps, Seeds(run.seed, plan.strategy != "hogwild"), loaders]
-    ours += [Milestones(), Safeguards(run.checks), resumer]
+    ours += [Milestones(), Safeguards(run.checks), resumer, times]
     ours += [LengthCheck(settings.origins), OutsideFiles(folder, keeps=bool(run.remote))]
     if settings.initial_weights and not opened.checkpoint:
-        ours.append(InitialWeights(settings.initial_weights))
+        ours.append(InitialWeights(settings.initial_weights, run.init_parts))
     in_lockstep = plan.ranks > 1 and plan.strategy != "hogwild"
     state = (BatchState if in_lockstep else WorkersState)(steps, alarm, run.combine)
     ours.append(validation := Validation(loaders, run.split_validation, state))
@@ -110,7 +112,7 @@ def attach(
         ours.append(EarlyStop(folder.path, settings.saves))
     if settings.saves:
         ours.append(FinalCheckpoint(folder, bool(run.monitor), files))
-        ours.append(PeriodicCheckpoint(folder, run.checkpoint_every, resumer, files))
+        ours.append(PeriodicCheckpoint(folder, run, resumer, files))
     if settings.saves and run.monitor:
         ours.append(BestCheckpoint(folder, run.monitor, run.mode, alarm, files))
     _supervise(trainer, settings, files, ours, opened).setup_listener = draws

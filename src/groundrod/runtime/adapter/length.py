@@ -6,9 +6,16 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..common.config.origins import Origins
 from ..common.errors import Refusal
-from .compat import loop_events
+from .compat import loop_events, loop_state
 
 _EPOCHS = "trainer.max_epochs"
+
+
+def steps_in_the_epochs(trainer: Trainer) -> float:
+    """Return the step at which `max_epochs` ends the run, if that is known."""
+    (per_step, batches), epochs = loop_state.defined_counts(trainer), trainer.max_epochs or 0
+    counted = trainer.lightning_module.automatic_optimization and 0 < batches < math.inf
+    return epochs * math.ceil(batches / per_step) if counted and epochs > 0 else math.inf
 
 
 class LengthCheck(Callback, loop_events.LoopListener):
@@ -28,12 +35,9 @@ class LengthCheck(Callback, loop_events.LoopListener):
 
     @staticmethod
     def _check(trainer: Trainer, origins: Origins) -> None:
-        epochs, batches = trainer.max_epochs or 0, trainer.num_training_batches
+        epochs, steps = trainer.max_epochs or 0, steps_in_the_epochs(trainer)
         if epochs < 1 or origins.on_command_line(_EPOCHS) or vars(trainer)["fast_dev_run"]:
             return
-        per_epoch = batches / trainer.accumulate_grad_batches
-        counted = trainer.lightning_module.automatic_optimization and 0 < per_epoch < math.inf
-        steps = epochs * math.ceil(per_epoch) if counted else math.inf
         for name, most in (("max_steps", steps), ("min_steps", steps), ("min_epochs", epochs)):
             key, wanted = f"trainer.{name}", getattr(trainer, name) or 0
             if wanted > most and (origins.on_command_line(key) or origins.is_default(_EPOCHS)):

@@ -10,10 +10,10 @@ from lightning.pytorch import Callback
 from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.final import FinalCheckpoint
+from .checkpointing.initial_weights import InitialWeights
 from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.resume import Resumer
-from .checkpointing.weights import InitialWeights
 from .early_stop import EarlyStop
 from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
@@ -41,11 +41,13 @@ from .steps import Steps
 from .stop_requests import StopRequests
 from .throughput import Throughput
 from .validation import Validation
+from .validation_times import ValidationTimes
 
 BEFORE_THE_USERS = (
     InitialWeights,  # any other on_fit_start may read the weights
     RankSetup,  # makes the process group that the others use
     Steps,  # any other may read the Trainer's counts
+    ValidationTimes,  # early stopping reads them as it is set up
     Seeds,  # every later hook draws from the stream that it has chosen
     LoaderSetup,
     OneModel,  # the user's callbacks read the merged statistics

@@ -10,6 +10,8 @@ from lightning.pytorch.callbacks import ProgressBar
 from ..common.protocol.channel import tell
 from ..common.protocol.messages import EpochProgress
 from .compat.loop_events import LoopListener, listen
+from .compat.loop_state import ends_with_this_batch
+from .length import steps_in_the_epochs
 
 _SECONDS_BETWEEN_NOTICES = 0.2
 
@@ -20,6 +22,7 @@ class Progress(ProgressBar, LoopListener):
         self.is_enabled = True  # LightningModule.print asks
         self._started = self._sent = 0.0
         self._done = 0
+        self._first_step: int | None = None  # of this launch, if steps end the run
 
     def disable(self) -> None:
         self.is_enabled = False
@@ -36,8 +39,17 @@ class Progress(ProgressBar, LoopListener):
         if trainer.progress_bar_callback is not self:  # one from configure_callbacks
             self.disable()
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        by_steps = 0 < trainer.max_steps <= steps_in_the_epochs(trainer)
+        self._first_step = (
+            trainer.global_step if by_steps and not vars(trainer)["fast_dev_run"] else None
+        )
+        self._started = time.monotonic()
+
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._started, self._done, self._total = time.monotonic(), 0, self.total_train_batches
+        if self._first_step is None:
+            self._started = time.monotonic()
+        self._done, self._total = 0, self.total_train_batches
         epochs = f"/{trainer.max_epochs}" if (trainer.max_epochs or 0) > 0 else ""
         self._title = f"epoch {trainer.current_epoch + 1}{epochs}"
 
@@ -48,6 +60,10 @@ class Progress(ProgressBar, LoopListener):
         if time.monotonic() - self._sent > _SECONDS_BETWEEN_NOTICES:
             self._send(finished=False)
 
+    def after_validation(self) -> None:
+        if self._first_step is not None and not ends_with_this_batch(self.trainer):
+            self._send(finished=True)
+
     def after_epoch(self) -> None:
         self._send(finished=True)
 
@@ -55,7 +71,9 @@ class Progress(ProgressBar, LoopListener):
         self._sent = time.monotonic()
         if self.is_enabled:
             metrics = {name: float(x) for name, x in self.trainer.progress_bar_metrics.items()}
-            total = self._total
+            done, total, first = self._done, self._total, self._first_step
+            if first is not None:
+                done, total = self.trainer.global_step, self.trainer.max_steps
             known = int(total) if math.isfinite(total) else None
             seconds = self._sent - self._started
-            tell(EpochProgress(self._title, self._done, known, seconds, metrics, finished))
+            tell(EpochProgress(self._title, done, known, seconds, metrics, finished, first))

@@ -95,6 +95,11 @@ class Sharding(ParallelStrategy):
             shards.fill(pairs)
             self.model.load_state_dict(saved, strict=strict)
 
+    def own_shares(self) -> dict[str, Any]:
+        assert self.model
+        with self._in_shards():
+            return self.model.state_dict()
+
     def _match_keys(self, weights: dict[str, Any]) -> None:
         pass
 

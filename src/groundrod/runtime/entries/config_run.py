@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ..adapter.checkpointing.reading import read_checkpoint, weights_only
+from ..adapter.checkpointing.initial_weights import InitialWeights
+from ..adapter.checkpointing.reading import weights_only
 from ..adapter.checkpointing.resumable import check_resumable
-from ..adapter.checkpointing.weights import require_fit
 from ..adapter.lent_mesh import lend_mesh
 from ..adapter.process_setup import prepare_process
 from ..adapter.read_files import read_files
@@ -101,14 +101,21 @@ def _part() -> None:
 
 def find_initial_weights(config: Config, task: Task) -> Path | None:
     if (name := config.run.init_from) is None:
+        if config.run.init_parts is not None:
+            problem = (
+                f"{config.origins.label('run.init_parts')} has nothing to take its parts from."
+            )
+            raise Refusal(problem, "run.init_from=RUN")
         return None
     path: Path | None = Path(name).expanduser()
     if is_url(name) and name.endswith(".ckpt"):
         url, inside, file = name.rpartition("/checkpoints/")
         path = find_run(url or name).path / f".{inside}{file}"
+    elif name.lower().endswith((".safetensors", ".ckpt")) and not Path(name).expanduser().exists():
+        raise Refusal(f"{config.origins.label('run.init_from')}: there is no file {name}.")
     if not (path and path.is_file()) and (path := find_run(name).chosen_checkpoint()) is None:
         raise Refusal(f"{config.origins.label('run.init_from')}: {name} has no checkpoint.")
-    require_fit(task.model, read_checkpoint(path), path)
+    InitialWeights(path, config.run.init_parts).check(task.model)
     return path
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities import rank_zero_warn
@@ -13,9 +13,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from ..adapter.compat.modules import replace_hook
 from ..common.config.config import Config
+from ..common.config.signatures import Signature, check_value
 from ..common.errors import Refusal
 from .objects.building import build_maker
 from .objects.checking import Checker
+from .objects.imports import import_target, is_dotted
+from .objects.nodes import Node
+
+_INTERVAL = "interval"
 
 
 def check_optimizing(config: Config, checker: Checker) -> None:
@@ -29,7 +34,21 @@ def check_optimizing(config: Config, checker: Checker) -> None:
             "optimizer._target_=torch.optim.Adam, or a scheduler in configure_optimizers()",
         )
     import_module("lightning.pytorch.cli")  # whose ReduceLROnPlateau takes `monitor`
-    checker.root("lr_scheduler", config.lr_scheduler, LRScheduler, supplied=1)
+    node, interval = _without_interval(config)
+    checker.root("lr_scheduler", node, LRScheduler, supplied=1)
+    check_value(config.origins, f"lr_scheduler.{_INTERVAL}", Literal["epoch", "step"], interval)
+    config.lr_scheduler.update(node)  # as the check has normalised it
+
+
+def _without_interval(config: Config) -> tuple[dict[str, Any], Any]:
+    """That key is Lightning's, unless the scheduler has an argument of its name."""
+    values, node = config.lr_scheduler, Node("lr_scheduler", config.lr_scheduler)
+    if _INTERVAL not in values or (
+        is_dotted(values.get(node.target.name))
+        and _INTERVAL in Signature.of(import_target(config, node.target)).types
+    ):
+        return values, "epoch"
+    return {name: it for name, it in values.items() if name != _INTERVAL}, values[_INTERVAL]
 
 
 def give_optimizer(config: Config, model: LightningModule) -> None:
@@ -41,8 +60,9 @@ def give_optimizer(config: Config, model: LightningModule) -> None:
             f"{type(model).__name__}.configure_optimizers(), as LightningCLI would do."
         )
     optimizer = build_maker(config, "optimizer", config.optimizer)
-    schedule = config.lr_scheduler and build_maker(config, "lr_scheduler", config.lr_scheduler)
-    configure = partial(_configure, model, optimizer, schedule or None, config.run.monitor)
+    node, interval = _without_interval(config)
+    schedule = build_maker(config, "lr_scheduler", node) if node else None
+    configure = partial(_configure, model, optimizer, schedule, interval, config.run.monitor)
     replace_hook(model, "configure_optimizers", configure)
 
 
@@ -50,14 +70,17 @@ def _configure(
     model: LightningModule,
     make_optimizer: Callable[[Any], Optimizer],
     make_scheduler: Callable[[Optimizer], LRScheduler] | None,
+    interval: str,
     monitor: str | None,
 ) -> Any:
     optimizer = make_optimizer(model.parameters())
     if make_scheduler is None:
         return optimizer
     scheduler = make_scheduler(optimizer)
+    schedule: dict[str, Any] = {"scheduler": scheduler, "interval": interval}
     if not isinstance(scheduler, ReduceLROnPlateau):
-        return [optimizer], [scheduler]
+        return [optimizer], [schedule]
     if (monitor := getattr(scheduler, "monitor", monitor)) is None:
         raise Refusal("lr_scheduler is a ReduceLROnPlateau with no metric to watch.", "run.monitor")
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": monitor}}
+    # By steps, the metric is missing until the first validation.
+    return [optimizer], [schedule | {"monitor": monitor, "strict": interval == "epoch"}]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -27,32 +27,45 @@ class DealtStream(IterableDataset[Any]):
         ranks: int,
     ) -> None:
         self.stream = stream
-        self._batch_size, self._drop_last, self._collate = batch_size, drop_last, collate
+        self.batch_size, self._drop_last, self._collate = batch_size, drop_last, collate
         self._rank = rank
         regroup = batch_size is not None and not drop_last and ranks > 1
         self._rules = Rules(ranks, regroup, "drop" if drop_last else "repeat")
         self._seed = global_seed()
         self.passes = 0
+        self._is_resumed = False
 
     def give_all(self) -> None:
         """Yield the batches of one process, for a loop that takes turns at them by itself."""
         self._rank, self._rules = 0, Rules(1, False, "uneven")
 
+    def state_dict(self) -> Any:
+        return cast(Any, self.stream).state_dict()
+
+    def load_state_dict(self, state: Any) -> None:
+        """A worker's copy then stands behind a batch of its own."""
+        cast(Any, self.stream).load_state_dict(state)
+        self._is_resumed = True
+
     def __iter__(self) -> Iterator[Any]:
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         stream, self.passes = SideStream(self._seed, self.passes), self.passes + 1
-        rounds = stream.drawing(deal(self._batches(), self._rules))
-        for each in islice(rounds, worker, None, workers):
+        alone = ([it] for it in self._batches())  # which reads none ahead of the stream's state
+        rounds = stream.drawing(
+            deal(self._batches(), self._rules) if self._rules.ranks > 1 else alone
+        )
+        first, self._is_resumed = workers - 1 if self._is_resumed else worker, False
+        for each in islice(rounds, first, None, workers):
             yield from map(self._collate, each[self._rank : self._rank + 1])
 
     def _batches(self) -> Iterator[Any]:
         rows = iter(self.stream)
-        if self._batch_size is None:
+        if self.batch_size is None:
             yield from rows
             return
-        while batch := list(islice(rows, self._batch_size)):
-            if len(batch) == self._batch_size or not self._drop_last:
+        while batch := list(islice(rows, self.batch_size)):
+            if len(batch) == self.batch_size or not self._drop_last:
                 yield batch
 
 

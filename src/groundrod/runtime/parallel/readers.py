@@ -4,8 +4,8 @@ So several loaders combine alike on any number of ranks. A batch that is another
 resumed run has behind it, may be None.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, count, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, count, islice, repeat
 from typing import Any
 
 import torch
@@ -62,13 +62,22 @@ class StreamSeed:
         self._shared.share_memory_()
         return self
 
-    def set(self, seed: int, first: int, rank: int, resumed: bool) -> None:
-        self._shared.copy_(torch.tensor([seed, first, rank, resumed]))
+    def set(self, seed: int, first: int, rank: int, start: int) -> None:
+        """The pass's batch `start` is the first to be read."""
+        self._shared.copy_(torch.tensor([seed, first, rank, start]))
 
-    def identity(self, later: int) -> tuple[int, ...]:
+    def of_the_start(self) -> tuple[int, ...]:
+        seed, first, _, _ = self._shared.tolist()
+        return seed, first - 1, 0
+
+    def of_a_batch(self, turn: int, worker: int, workers: int) -> tuple[int, ...]:
         """A pass's first numbers are alike everywhere, since a stream may shuffle, then split."""
-        seed, first, rank, resumed = self._shared.tolist()
-        return seed, first + later, rank if later > -resumed else 0
+        seed, first, rank, start = self._shared.tolist()
+        later = start + turn * workers + worker
+        return (seed, first + later, rank) if turn or start else (seed, first, 0)
+
+    def of_a_round(self, turn: int) -> int:
+        return seed_of(*self._shared.tolist(), turn)
 
 
 class StreamReader:
@@ -76,68 +85,66 @@ class StreamReader:
 
     def __init__(self, loader: Any, seed: StreamSeed, kept: Sequence[Any] = ()) -> None:
         """`kept` are the random generators of its dataset."""
-        self._loader, self._seed, self._kept = loader, seed, kept
+        self._loader, self.seed, self._kept = loader, seed, kept
         self._signature = generators.signature(kept)
-        self._started: Iterator[Any] | None = None
+        self.open_pass: Callable[[int, int, int], Iterator[Any]] = self.read
         self.rank = 0  # in the seeds, where each rank has a stream of its own
-        self.first: int | None = None  # the checksum of this epoch's first batch
-        self._place, self._places = 0, 1
+        self._place, self.places = 0, 1
+        self._started: Iterator[Any] | None = None
         self.begin(0)
-        self.rewind()
+        self.go_on([], None)
 
     def begin(self, *identity: int) -> None:
-        self._epoch = seed_of(*identity)
+        self.epoch = seed_of(*identity)
 
     def keep_only(self, place: int, places: int) -> None:
         """Give one batch of each round, for ranks that all read the stream but take no turns."""
-        self._place, self._places = place, places
+        self._place, self.places = place, places
 
     def rewind(self) -> None:
         if self._started is None:
-            self._number = self._blanks = 0
-            self._resumed = False  # within a pass
+            self.go_on([], None)
 
     def peek(self) -> int | None:
         """Return the first batch's checksum. The next pass still gives that batch."""
-        batches = self._read()
-        self._started = chain(list(islice(batches, 1)), batches)
-        return self.first
+        batches = self._counted(None)
+        first = list(islice(batches, 1))
+        self._started = chain(first, batches)
+        return checksum(first[0]) if first else None
 
-    def skip(self, done: int, by_itself: bool, first: int | None = None) -> bool:
-        """Return whether the stream will stand where it stood, when it began with `first`."""
-        done *= self._places
-        if by_itself:
-            self._number = self._blanks = done
-            self.first, self._resumed = first, done > 0
-            return True
-        same = first is not None and self.peek() == first
-        self._blanks = 0 if same else done
-        return same
+    def go_on(self, done: list[int], batches: Iterator[Any] | None) -> None:
+        """`done` has the batches of each of the epoch's passes. `batches` are the last's others."""
+        self._blanks, self._number = [*done], sum(done)
+        self._started = self._counted(batches) if batches else None
 
     def __len__(self) -> int:
-        return len(range(self._place, len(self._loader), self._places))
+        return len(range(self._place, len(self._loader), self.places))
 
     def __iter__(self) -> Iterator[Any]:
-        started, blanks, self._started, self._blanks = self._started, self._blanks, None, 0
-        return self._kept_of(chain((None for _ in range(blanks)), started or self._read()))
+        blanks = repeat(None, self._blanks.pop(0) if self._blanks else 0)
+        if self._blanks:
+            return self._kept_of(blanks)
+        started, self._started = self._started, None
+        return self._kept_of(chain(blanks, started or self._counted(None)))
 
     def _kept_of(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Whole rounds are read, so that a loader's own state is never from within one."""
-        while one_round := list(islice(batches, self._places)):
+        while one_round := list(islice(batches, self.places)):
             yield from one_round[self._place : self._place + 1]
 
-    def _read(self) -> Iterator[Any]:
-        first, batches, resumed, self._resumed = self._number, None, self._resumed, False
-        generators.reseed(self._kept, self._epoch, first, *self._signature)
-        self._seed.set(self._epoch, first, self.rank, resumed)
-        for later in count():
-            if batches is None:
-                with loading_with(*self._seed.identity(-1)):
-                    batches = iter(self._loader)
-            with loading_with(self._epoch, first + later, self.rank if later or resumed else 0):
+    def _counted(self, batches: Iterator[Any] | None) -> Iterator[Any]:
+        for batch in batches or self.open_pass(self.epoch, self._number, self.rank):
+            self._number += 1
+            yield batch
+
+    def read(self, epoch: int, first: int, rank: int, start: int = 0) -> Iterator[Any]:
+        """Begin a pass with the epoch's batch `first`. The loader may stand at `start` in it."""
+        generators.reseed(self._kept, epoch, first, *self._signature)
+        self.seed.set(epoch, first, rank, start)
+        with loading_with(*self.seed.of_the_start()):
+            batches = iter(self._loader)
+        for later in count(start):
+            with loading_with(epoch, first + later, self.rank if later else 0):
                 batch = next(batches, _END)
             if batch is _END:
                 return
-            self.first = self.first if self._number else checksum(batch)
-            self._number += 1
             yield batch

@@ -26,6 +26,17 @@ def format_metrics(metrics: dict[str, float]) -> str:
     )
 
 
+def _described(progress: EpochProgress) -> str:
+    done, total, seconds = progress.done, progress.total, progress.seconds
+    count = f"{done}/{total}" if total else done
+    if (first := progress.first_step) is None:
+        return f"{progress.title}: {count} batches in {seconds:.1f}s"
+    line = f"step {count}: {seconds:.1f}s"
+    if total and first < done < total:
+        line += f", {tqdm.format_interval(seconds * (total - done) / (done - first))} left"
+    return line
+
+
 class Console:
     def __init__(self, secrets: list[str]) -> None:
         self.secrets = secrets
@@ -39,6 +50,7 @@ class Console:
         self._mid_line = False
         self._last_line = time.monotonic()
         self._last_finished = 0.0
+        self._step_said: int | None = None
         self._skipped: str | None = None  # the latest epoch's line, if it came too soon
 
     def keep_in(self, log: Path) -> None:
@@ -95,10 +107,11 @@ class Console:
         metrics = format_metrics(progress.metrics)
         now = time.monotonic()
         overdue = now - self._last_line > _SECONDS_BETWEEN_LINES
-        if progress.finished and progress.done == 0:
+        first = progress.first_step
+        if progress.finished and progress.done in (0, self._step_said):
             return
-        count = f"{progress.done}/{progress.total}" if progress.total else progress.done
-        line = f"{progress.title}: {count} batches in {progress.seconds:.1f}s  {metrics}".rstrip()
+        self._step_said = progress.done if progress.finished and first is not None else None
+        line = f"{_described(progress)}  {metrics}".rstrip()
         if progress.finished and now - self._last_finished < 1:
             self._skipped = line
         elif progress.finished or (overdue and not sys.stdout.isatty()):
@@ -114,7 +127,9 @@ class Console:
                 progress.total or 0,
                 progress.seconds,
                 ncols=width,
-                prefix=progress.title,
+                prefix=progress.title if first is None else "step",
+                unit="it" if first is None else "step",
+                initial=first or 0,
                 ascii=" =",
                 postfix=metrics,
             )

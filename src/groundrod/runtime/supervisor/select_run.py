@@ -1,6 +1,5 @@
 """Decide which folder a launch writes, and whether it continues the run that is there."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +19,7 @@ _FIXED = {
     "script.command": "its checkpoint belongs to that command",
     "run.seed": "its weights and data splits came from that seed",
     "run.init_from": "it has weights of its own by now",
+    "run.init_parts": "it has weights of its own by now",
     "wandb.project": "it goes on in the same W&B run",
     "wandb.entity": "it goes on in the same W&B run",
 }
@@ -94,10 +94,7 @@ def _hash_seed(folder: RunFolder) -> int:
 
 
 def _named(folder: RunFolder, name: str) -> Path:
-    """Find the file of --from: a name in the run's checkpoints/, or else a path."""
-    given = Path(name).expanduser()
-    places = (folder.checkpoints / given, folder.path / given, given.absolute())
-    path = next(filter(os.path.isfile, places), places[0 if given.name == name else -1])
+    path = folder.checkpoint_named(name)
     inside = (it.resolve() for it in (folder.path, folder.checkpoints))
     if not any(map(path.parent.resolve().is_relative_to, inside)):
         raise Refusal(

@@ -1,7 +1,6 @@
 import os
 import random
 import shutil
-from collections import UserList
 from dataclasses import replace
 from pathlib import Path
 
@@ -129,11 +128,6 @@ def test_run_goes_on_with_another_strategy(first, then):
     assert schedule["last_epoch"] == schedule["total_steps"]
 
 
-class Streaming(fragile.Data):
-    def train_dataloader(self):
-        return UserList(DataLoader(fragile.Noisy(96), 4))
-
-
 class Numbered(IterableDataset):
     def __iter__(self):
         return (torch.tensor([row / 100, random.random(), 0]) for row in range(98))
@@ -164,20 +158,6 @@ def test_hogwild_deals_out_an_augmented_stream_across_a_resume(data):
     for epoch, rank in [(0, 0), (0, 1), (1, 0), (2, 0), (2, 1)]:
         rows = Path(f"rows-{epoch}-{rank}").read_text().split()
         assert [*map(int, rows)] == [it for it in range(98) if it // 4 % 2 == rank]
-
-
-class Unrepeatable(fragile.Data):
-    def train_dataloader(self):
-        batches = Streaming.train_dataloader(self)
-        batches[0][0].add_(os.getpid() % 997 / 1000)
-        return batches
-
-
-@pytest.mark.parametrize(("data", "notes"), [("Streaming", 0), ("Unrepeatable", 1)])
-def test_loader_without_a_position_is_read_again_or_says_what_differs(data, notes):
-    train("run", f"data._target_={__name__}.{data}", fault="stop step 0 26", expect=143)
-    assert command("resume", "run").output.count("no saved position") == notes
-    assert summary("run")["global_step"] == 72
 
 
 @pytest.mark.parametrize("damage", ["truncated", "one bit"])

@@ -69,6 +69,12 @@ class Attributes:
             if changes and then.get(path, now) != now
         }
 
+    def given_anew(self) -> set[tuple[int, str]]:
+        """Return those that a changed setting has set, by their table's id and their name."""
+        given = {_checksum(new) for _, new in self._changes.values()}
+        slots = (it for it in _slots(self._trainer) if it[0] in self._differing)
+        return {(id(it.table), it.name) for path, it in slots if self.checksums[path] in given}
+
     def settle(self) -> None:
         """Call this whenever the checkpoint has been loaded."""
         slots = dict(_slots(self._trainer)) if self._differing else {}

@@ -42,6 +42,8 @@ def migrate(
 def _unknown_to_first_release(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
     return {
         "stopping": False,
+        "validated_at": None,
+        "plain": None,
         "frozen": None,
         "pruned": {},
         "callbacks": {},

@@ -1,11 +1,13 @@
-"""Save last.ckpt: on a timer, before a long validation, at each epoch's end, and on request."""
+"""Save last.ckpt: by the clock or steps, before a long validation, after epochs, and on request."""
 
 import threading
 import time
+from math import inf
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from ...common.config.settings import RunSettings
 from ...common.protocol.channel import ask, tell
 from ...common.protocol.messages import Halted, Saving, Unsaved
 from ...common.storage.run_folder import POSITION, RunFolder
@@ -33,14 +35,15 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
     """
 
     def __init__(
-        self, folder: RunFolder, seconds: float | None, resumer: Resumer, files: UsersFiles
+        self, folder: RunFolder, run: RunSettings, resumer: Resumer, files: UsersFiles
     ) -> None:
         super().__init__(folder.checkpoints, save_top_k=0)
         self._path, self.files = folder.last_checkpoint, files
-        self._seconds = seconds or float("inf")
+        self._seconds = run.checkpoint_every or inf
+        self._steps = run.checkpoint_steps or inf
         self._resumer = resumer
         self._position: Position | None = None
-        self._unsaved = False
+        self._unsaved = self._is_in_an_epoch = False
         self._long_validation = True  # until one has been timed
         self._countdown = self._stride = 1
 
@@ -60,10 +63,15 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
     def state_dict(self) -> dict[str, Any]:
         return {}
 
+    def before_epoch(self) -> None:
+        self._is_in_an_epoch, self._period = True, self._trainer.global_step // self._steps
+
     def before_batch(self) -> None:
         writer().check()
         self._countdown -= 1
-        if self._countdown <= 0 and between_steps(self._trainer) and self._is_due():
+        is_new = self._trainer.global_step // self._steps > self._period
+        looks = is_new or self._countdown <= 0
+        if looks and between_steps(self._trainer) and (is_new or self._is_due()):
             if isinstance(strategy := self._trainer.strategy, HogwildStrategy):
                 strategy.meet()  # calls at_meeting once the other workers have come
             else:
@@ -82,13 +90,14 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         return due
 
     def at_meeting(self) -> None:
+        self._period = self._trainer.global_step // self._steps
         self._save(epoch_over=False)
 
     def before_validation(self) -> None:
         """Save, so that a stop need not wait for a validation, and a crash in it loses nothing."""
         whole = batches_done(self._trainer)[1] or between_steps(self._trainer)
         wanted = self._long_validation or heartbeat.current().stop_requested
-        if self._anywhere(wanted, not whole) == [True, False]:
+        if self._is_in_an_epoch and self._anywhere(wanted, not whole) == [True, False]:
             self._save(epoch_over=False)
         self._validation_began = time.monotonic()
 
@@ -96,6 +105,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         self._long_validation = time.monotonic() - self._validation_began > _LONG_VALIDATION_SECONDS
 
     def after_epoch(self) -> None:
+        self._is_in_an_epoch = False
         self._save(epoch_over=True)
 
     def before_train_end(self) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..loaders.positions import LoaderPosition
 from .frozen_state import FrozenState
 from .overrides import Snapshot
+from .plain_state import PlainValues
 from .pruned_state import PrunedState
 
 
@@ -32,12 +33,14 @@ class Position(TypedDict):
     batches: float  # how many it has, which may be infinite
     last_batch: bool
     validation_due: bool
+    validated_at: int | None  # the step of the latest validation, if that is known
     stopped: bool  # by early stopping or a reached target
     parallel: bool
     settings: str  # a change of these lifts `stopped`
     initial: Snapshot
     gradients: dict[str, Tensor]  # that manual optimization has accumulated
     ranks: list[RankState]
+    plain: list[PlainValues] | None  # for each rank, if that is known
     rows: int  # of metrics.csv
     stopping: bool  # trainer.should_stop, even where training goes on for now
     frozen: FrozenState | None  # what has changed since training began, if that is known

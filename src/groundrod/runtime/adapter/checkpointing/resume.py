@@ -6,6 +6,7 @@ from dataclasses import asdict
 from math import ceil, inf
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 
@@ -15,13 +16,16 @@ from ...parallel import peers
 from ...parallel.rounds import HOGWILD
 from ..compat import callbacks, loop_events, loop_state
 from ..loaders.callback import LoaderSetup, starts_before_the_hooks
-from ..loaders.positions import LoaderPositions
+from ..loaders.positions import LoaderPosition, LoaderPositions
+from ..safeguards.alarm import Alarm
 from ..settings import Settings
 from ..steps import Steps
+from ..validation_times import ValidationTimes
 from . import overrides, rank_state
 from .attributes import Attributes
 from .frozen_state import changes, get_frozen_state, set_frozen_state
 from .migration import migrate
+from .plain_state import PlainState
 from .position import Position, changed_settings
 from .pruned_state import get_pruned_state, set_pruned_state
 from .resumable import check_optimizers
@@ -30,12 +34,8 @@ from .users_files import moved
 from .users_state import reload_users_state
 
 _NO_POSITION = (
-    "note: a training loader has no saved position, and does not begin as it did in this epoch. "
-    "The run will differ from an unbroken one, unless the stream keeps its own place."
-)
-_OWN_ITERABLE = (
-    "note: a training loader is no DataLoader and has no state_dict(). If it goes on from one "
-    "epoch into the next, it starts again here, and the run will differ from an unbroken one."
+    "note: training_step fetches its own batches, from a loader with no saved position. That "
+    "begins this epoch anew, so the run will differ from an unbroken one."
 )
 
 
@@ -43,9 +43,15 @@ class Resumer(Callback, loop_events.LoopListener):
     """Every resumed epoch starts as a new one, hooks and all, then skips what was done."""
 
     def __init__(
-        self, settings: Settings, opened: Opened, loaders: LoaderSetup, steps: Steps
+        self,
+        settings: Settings,
+        opened: Opened,
+        loaders: LoaderSetup,
+        steps: Steps,
+        times: ValidationTimes,
+        alarm: Alarm,
     ) -> None:
-        self._settings = settings.described
+        self._settings, self._times, self._alarm = settings.described, times, alarm
         self._secrets, self._origins = settings.secrets, settings.origins
         self._as_loaded = self._secrets.restored(self._settings)
         self._opened, self._loader_setup, self._steps = opened, loaders, steps
@@ -60,20 +66,25 @@ class Resumer(Callback, loop_events.LoopListener):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer, self._max_epochs = trainer, trainer.max_epochs or 0
         self._parallel = isinstance(trainer.strategy, ParallelStrategy)
-        self._loaders = LoaderPositions(trainer, self._loader_setup)
-        self._logs = rank_state.EpochLogs(trainer)
+        self._loaders = LoaderPositions(trainer, self._loader_setup, self._alarm)
+        self._logs, self._plain = rank_state.EpochLogs(trainer), PlainState(trainer)
         callbacks.mend_loading(trainer)
         loop_events.listen(trainer, self)
 
     def position(self, epoch_over: bool, rows: int) -> Position:
         """Return where training stands. All ranks call this together."""
         trainer, module = self._trainer, self._trainer.lightning_module
+        for listener in loop_events.listeners(trainer):
+            listener.before_saving()
         done, last = loop_state.batches_done(trainer)
         cut_short = not last and (
             trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
         )
         loaders = self._loaders.get(batches_over=last)
         own = rank_state.capture(trainer, self._logs.get(epoch_over), loaders)
+        plain = self._plain.capture()
+        # Rank 0's may be as large as the model, and it alone writes.
+        others = peers.gather_tensors(plain if trainer.global_rank else None, torch.device("cpu"))
         return {
             "epoch": trainer.current_epoch - epoch_over,
             "epoch_over": epoch_over and not cut_short,
@@ -82,6 +93,7 @@ class Resumer(Callback, loop_events.LoopListener):
             "batches": loop_state.defined_counts(trainer)[1],
             "last_batch": last,
             "validation_due": trainer.validating,
+            "validated_at": self._times.validated_at,
             "stopped": epoch_over and trainer.should_stop,
             "stopping": trainer.should_stop,
             "parallel": self._parallel,
@@ -97,6 +109,7 @@ class Resumer(Callback, loop_events.LoopListener):
             "loaded_at": loop_state.epoch_of_loaders(trainer),
             "loaded_with": self._loaders.made_with,
             "ranks": peers.gather(own),
+            "plain": [plain, *filter(None, others[1:])],
             "rows": rows,
         }
 
@@ -111,6 +124,7 @@ class Resumer(Callback, loop_events.LoopListener):
         self._changes = changed_settings(earlier, self._settings)
         then = saved["attributes"] if saved else None
         self._attributes = Attributes(self._trainer, then, self._changes, self._origins)
+        self._plain.watch_loading(saved and saved["plain"])
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -126,6 +140,7 @@ class Resumer(Callback, loop_events.LoopListener):
         self._checkpoint = checkpoint | {"state_dict": trained}
 
     def after_restoring_modules(self) -> None:
+        self._plain.end_loading()
         self._attributes.settle()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -141,9 +156,16 @@ class Resumer(Callback, loop_events.LoopListener):
             return
         trainer, saved = self._trainer, self._saved
         epoch = saved["epoch"] + saved["epoch_over"]
+        self._times.validated_at = saved["validated_at"]
         # The loaders are made as they were then. If new ones are due, Lightning sees to that.
         loop_state.begin_at_epoch(trainer, saved["loaded_at"])
-        self._loaders.make_as_then(saved["loaded_with"])
+        if saved["loaded_at"]:
+            self._plain.restore(self._attributes.given_anew(), is_early=True)
+        self._loaders.make_as_then(saved["loaded_with"], self._positions())
+        self._loaders.streams.trained = self._plain.trained
+        self._loaders.streams.expects_other_rows = any(
+            it.startswith("data.") for it in self._changes
+        )
         loop_state.begin_at_epoch(trainer, epoch)
         loaders = loop_state.train_loaders(trainer)
         self._data_is_set = starts_before_the_hooks(loaders, epoch)
@@ -196,16 +218,19 @@ class Resumer(Callback, loop_events.LoopListener):
             return int(min(done, now * unit))
         return int(done - done % (per_step * unit))
 
+    def _positions(self) -> list[LoaderPosition]:
+        ranks = self._saved["ranks"]
+        own = self._trainer.global_rank if self._trainer.world_size == len(ranks) else 0
+        return ranks[own]["loaders"]
+
     def _restore_data(self) -> None:
         trainer, saved = self._trainer, self._saved
         same_ranks = trainer.world_size == len(saved["ranks"])
         # Unless the ranks have data of their own, rank 0's samplers and streams are everyone's.
         shared = not (self._steps.step.bound or saved["step"]["bound"])
-        positions = saved["ranks"][trainer.global_rank if same_ranks else 0]["loaders"]
+        positions = self._positions()
         if saved["last_batch"] or saved["epoch_over"]:
             self._loaders.set_after_an_epoch(positions if same_ranks or shared else [])
-            if self._loaders.may_go_on_unseen() and not trainer.fit_loop.done:
-                trainer.print(_OWN_ITERABLE)
             return
         same = self._has_same_batches()
         if not self._loaders.set_within_an_epoch(positions, self._items_done(), same, same_ranks):
@@ -213,8 +238,10 @@ class Resumer(Callback, loop_events.LoopListener):
 
     def before_first_epoch(self) -> None:
         self._frozen_at_start = get_frozen_state(self._trainer.lightning_module)
+        self._plain.begin()
         if not self._checkpoint:
             return
+        self._plain.restore(self._attributes.given_anew())
         self._restore_frozen_state()
         rank_state.restore_metrics(self._trainer, self._saved)
         if self._saved["epoch_over"]:
@@ -238,6 +265,7 @@ class Resumer(Callback, loop_events.LoopListener):
         set_pruned_state(module, self._saved["pruned"])
         overrides.set_tuning(trainer, self._tuned)
         callbacks.reload_states(trainer, self._checkpoint["callbacks"])
+        self._plain.restore_again(self._attributes.given_anew())
         self._attributes.settle()
         self._restore_frozen_state()
 

@@ -1,19 +1,17 @@
 """Put a checkpoint's weights into a model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from torch.nn.parameter import is_lazy
 
 from ...common.errors import Refusal
 from ...common.project import short_path
 from ..compat.modules import COMPILED_PREFIX
-from ..compat.strategies import SHARDING
-from . import shards
 from .pruned_state import match_pruning
-from .reading import read_checkpoint
 
 
 def require_fit(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
@@ -45,6 +43,13 @@ def match_keys(model: torch.nn.Module, weights: dict[str, Any], *_: Any) -> None
     resize_buffers(model, weights, only_empty=True)
 
 
+def plainly_named(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Return them as if nothing were compiled or pruned."""
+    plain = {name.replace(COMPILED_PREFIX, ""): it for name, it in weights.items()}
+    match_pruning(torch.nn.Module(), plain)
+    return plain
+
+
 def resize_buffers(
     model: torch.nn.Module, weights: dict[str, Any], *_: Any, only_empty: bool = False
 ) -> None:
@@ -63,16 +68,3 @@ def misfit(error: RuntimeError) -> Refusal:
         f"the checkpoint does not fit the model. {' '.join(str(error).split())[:600]}",
         "leaving the model's architecture as it was trained",
     )
-
-
-class InitialWeights(Callback):
-    """Loads `run.init_from` once the module is whole, which may be only after its setup()."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        checkpoint = read_checkpoint(self._path)
-        if not isinstance(trainer.strategy, SHARDING):
-            checkpoint = shards.whole(checkpoint | {"optimizer_states": []})
-        trainer.strategy.load_model_state_dict(checkpoint, pl_module.strict_loading)

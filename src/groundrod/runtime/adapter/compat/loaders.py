@@ -43,7 +43,9 @@ def seed_each_fetch(kept_generators: Callable[[Any], list[Any]]) -> None:
     _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
 
 
-def seed_fetches_of_this_worker(seed: StreamSeed | None) -> None:
+def seed_fetches_of_this_worker(
+    seed: StreamSeed | None, before_turn: Callable[[int, int], None] | None = None
+) -> None:
     """Wrap the fetcher of a stream, which has no indices to bring it a seed."""
     seeded_next.depth = 1
     info, stock = get_worker_info(), _IterableDatasetFetcher.fetch
@@ -52,11 +54,19 @@ def seed_fetches_of_this_worker(seed: StreamSeed | None) -> None:
 
     def fetch(fetcher: Any, indices: Any) -> Any:
         turn = fetcher.turn = vars(fetcher).get("turn", -1) + 1
-        with loading_with(*seed.identity(turn and turn * info.num_workers + info.id)):
+        if before_turn:
+            before_turn(turn, seed.of_a_round(turn))
+        with loading_with(*seed.of_a_batch(turn, info.id, info.num_workers)):
             return stock(fetcher, indices)  # type: ignore[no-untyped-call]
 
     _IterableDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
-    loading_with(*seed.identity(-1))  # for the stream's `__iter__`
+    loading_with(*seed.of_the_start())  # for the stream's `__iter__`
+
+
+def end_workers(loader: object) -> None:
+    """Have the next pass start new ones, even where they last."""
+    if isinstance(loader, DataLoader):
+        replace(loader, "_iterator", None)
 
 
 def with_indices_from(loader: DataLoader[Any], source: object) -> DataLoader[Any]:

@@ -37,6 +37,11 @@ class LoopListener:
     def after_forward_with_idle_ranks(self) -> None: ...
     def after_batch_hooks(self) -> None: ...  # before its logs; only where they are pooled
     def after_batch(self) -> None: ...
+
+    def validates(self, due: bool) -> bool:
+        """Return whether to validate after this batch. `due` is the answer so far."""
+        return due
+
     def before_validation(self) -> None: ...
     def before_validation_loaders(self) -> None: ...  # these five come in the sanity check too
     def before_validation_batches(self) -> None: ...
@@ -50,6 +55,7 @@ class LoopListener:
     def after_epoch(self) -> None: ...  # when its schedulers have stepped and its logs are written
     def before_train_end(self) -> None: ...  # before on_train_end
     def after_train_end(self) -> None: ...
+    def before_saving(self) -> None: ...  # of last.ckpt, on all ranks
     def at_meeting(self) -> None: ...  # of hogwild's workers, when one has called it
 
 
@@ -186,6 +192,12 @@ class _Epoch(_TrainingEpochLoop):
         super().advance(data_fetcher)
         for listener in listening:
             listener.after_batch()
+
+    def _should_check_val_fx(self, data_fetcher: Any) -> bool:
+        due = super()._should_check_val_fx(data_fetcher)
+        for listener in listeners(self.trainer):
+            due = listener.validates(due)
+        return due
 
 
 class _Validation(_EvaluationLoop):

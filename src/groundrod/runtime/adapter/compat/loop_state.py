@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from lightning.pytorch import Trainer
 
+from .patching import replace
 from .turn_loop import TurnFetcher, in_rounds
 
 
@@ -46,6 +47,29 @@ def validate_within_epoch(trainer: Trainer) -> None:
     trainer.fit_loop.epoch_loop.val_loop.run()
     trainer.training = True
     trainer._logger_connector._first_loop_iter = first_batch
+
+
+def validate_after_the_epochs(trainer: Trainer) -> None:
+    """Validate now, and log that with the last step."""
+    loop = trainer.fit_loop.epoch_loop
+    with patch.object(loop, "_batches_that_stepped", loop._batches_that_stepped - 1):
+        validate_within_epoch(trainer)
+
+
+def validate_at_no_fixed_batch(trainer: Trainer) -> None:
+    """Early stopping and checkpoints then judge after each validation, and not each epoch."""
+    replace(trainer, "check_val_every_n_epoch", None)
+    replace(trainer, "val_check_interval", 1.0)
+    replace(trainer, "_val_check_time_interval", None)
+
+
+def ends_with_this_batch(trainer: Trainer) -> bool:
+    in_last_epoch = 0 < (trainer.max_epochs or 0) <= trainer.current_epoch + 1
+    return (
+        0 <= trainer.max_steps <= trainer.global_step
+        or (in_last_epoch and trainer.is_last_batch)
+        or (trainer.should_stop and trainer.fit_loop._can_stop_early)
+    )
 
 
 def batches_done(trainer: Trainer) -> tuple[int, bool]:

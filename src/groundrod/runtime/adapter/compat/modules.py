@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 
+from ...common.user_code import is_foreign_hook
 from .patching import replace
 
 # The dicts in which an nn.Module keeps what users know as its attributes.
@@ -73,6 +74,18 @@ def write_count(tensor: torch.Tensor) -> int:
 def replace_hook(owner: object, name: str, hook: "partial[Any]") -> None:
     """Give one module another hook. Lightning takes a partial for an override, and it pickles."""
     replace(owner, name, hook)
+
+
+def users_hooks_in(module: torch.nn.Module) -> int:
+    """Count those on its layers' passes that are not torch's, Lightning's or ours."""
+    tables = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+    hooks = (
+        it for layer in module.modules() for name in tables for it in vars(layer)[name].values()
+    )
+    foreign = (getattr(it, "func", it) for it in hooks)
+    return sum(
+        is_foreign_hook(it) and not str(it.__module__).startswith("torch.") for it in foreign
+    )
 
 
 def has_step_hooks(optimizer: Any) -> bool:

@@ -36,10 +36,11 @@ class Meetings(LoopListener):
         self._trainer = trainer
         self._weights = weights
         self._flags = share([torch.zeros(2, dtype=torch.bool)])[0].numpy()
-        self._holding = False
+        self._holding = self._is_in_an_epoch = False
         self._group = peers.new_group()  # a worker may wait here while another is in any exchange
 
     def before_epoch(self) -> None:
+        self._is_in_an_epoch = True
         self._part()
 
     def before_batch(self) -> None:
@@ -59,12 +60,14 @@ class Meetings(LoopListener):
             self._meet(Reason.VALIDATE)
 
     def after_validation(self) -> None:
-        self._part()
+        if self._is_in_an_epoch:
+            self._part()
 
     def after_last_batch(self) -> None:
         # Workers with more batches may still want to validate, which needs everyone.
         while Reason.VALIDATE in self._meet(Reason.FINISHED):
             loop_state.validate_within_epoch(self._trainer)
+        self._is_in_an_epoch = False
 
     def hold_others(self) -> None:
         """On rank 0, within an epoch: stop the others at their next batch, until `release`."""

@@ -45,10 +45,13 @@ class AttributeState:
             if path in generators:
                 set_state(generators[path], value)
             elif owner in owners:
-                _assign(vars(owners[owner]), name, _copy(value))
+                assign(vars(owners[owner]), name, copied(value))
 
     def _is_wanted(self, value: Any) -> bool:
         return value is not self._dataset or value is None
+
+    def _looks_into(self, owner: object) -> bool:
+        return True
 
     def _values(self) -> State:
         values = {}
@@ -56,7 +59,7 @@ class AttributeState:
             for name, value in () if in_dataset else vars(owner).items():
                 if self._is_wanted(value):
                     with suppress(TypeError):
-                        values[f"{path}.{name}"] = _copy(_unspecialised(value))
+                        values[f"{path}.{name}"] = copied(_unspecialised(value))
         return values
 
     def generators(self) -> dict[str, Any]:
@@ -77,7 +80,7 @@ class AttributeState:
             members: Any = ()
             if type(owner) in _CONTAINERS and len(owner) <= _MOST_MEMBERS:  # type: ignore[arg-type]
                 members = owner.items() if isinstance(owner, dict) else enumerate(owner)  # type: ignore[arg-type]
-            elif _has_attributes(owner):
+            elif _has_attributes(owner) and self._looks_into(owner):
                 members = list(vars(owner).items())
             yield path, owner, in_dataset
             waiting += ((f"{path}.{name}", member, in_dataset) for name, member in members)
@@ -104,7 +107,7 @@ def _unspecialised(value: Any) -> Any:
     )
 
 
-def _copy(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Copy plain data, and raise TypeError for anything else."""
     kind = type(value)
     if kind in _ATOMS or isinstance(value, np.generic):
@@ -114,9 +117,9 @@ def _copy(value: Any) -> Any:
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
     if kind is dict:
-        return {_copy(name): _copy(item) for name, item in value.items()}
+        return {copied(name): copied(item) for name, item in value.items()}
     if kind in _CONTAINERS:
-        return kind(value if set(map(type, value)) <= _ATOMS else map(_copy, value))
+        return kind(value if set(map(type, value)) <= _ATOMS else map(copied, value))
     raise TypeError(kind)
 
 
@@ -130,7 +133,7 @@ def differ(first: Any, second: Any) -> bool:
     return True
 
 
-def _assign(attributes: dict[str, Any], name: str, value: Any) -> None:
+def assign(attributes: dict[str, Any], name: str, value: Any) -> None:
     """Write in place where that is possible, because a running `__iter__` may hold the old one."""
     old = attributes.get(name)
     if not differ(value, old):
@@ -141,5 +144,7 @@ def _assign(attributes: dict[str, Any], name: str, value: Any) -> None:
     elif isinstance(old, dict) and isinstance(value, dict):
         old.clear()
         old.update(value)
+    elif type(old) is type(value) is Tensor and old.is_shared() and old.shape == value.shape:
+        old.copy_(value)  # which workers may watch
     else:
         attributes[name] = value.to(old.device) if type(old) is type(value) is Tensor else value

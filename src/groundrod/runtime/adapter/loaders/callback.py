@@ -29,6 +29,8 @@ from ..compat.loaders import (
 from ..compat.strategies import on_each_loader
 from ..steps import OWN_DATA, Steps
 from .attribute_state import AttributeState, kept_generators
+from .stream_log import StreamLog
+from .stream_marks import WorkersMarks, holder_of
 from .workers import prepare_workers, with_workers, without_repeating_workers
 
 
@@ -51,6 +53,8 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         self._even_training = even_training
         self._several_in_a_step = False
         self._stream_seeds: dict[int, StreamSeed] = {}
+        self._workers_marks: dict[int, WorkersMarks] = {}
+        self.stream_logs: dict[int, StreamLog] = {}  # by the training loader's number
         self.training_readers: list[ScheduleReader | StreamReader] = []
         self._begun = False  # before this epoch's hooks
         self._validation_readers: dict[int, tuple[Any, Any, Gives]] = {}
@@ -84,7 +88,9 @@ class LoaderSetup(Callback, loop_events.LoopListener):
             if trainer.training or validates:
                 loader.generator = loader.generator or torch.Generator()
                 seed = self._stream_seeds[id(loader)] = StreamSeed()
-        prepare_workers(loader, trainer.global_rank, seed)
+            if trainer.training and loader.num_workers and holder_of(loader) is loader.dataset:
+                self._workers_marks[id(loader)] = WorkersMarks(loader)
+        prepare_workers(loader, trainer.global_rank, seed, self._workers_marks.get(id(loader)))
         return loader
 
     def _schedule(self, loader: object) -> Schedule | None:
@@ -118,7 +124,14 @@ class LoaderSetup(Callback, loop_events.LoopListener):
         trainer, steps = self._trainer, self._steps
         assert steps
         self.training_readers = [] if fetches_itself else list(map(self._reader, loaders))
-        self._begin_streams(loaders)
+        self.stream_logs = {
+            number: StreamLog(loader, reader, self._workers_marks.pop(id(loader), None))
+            for number, (loader, reader) in enumerate(
+                zip(loaders, self.training_readers, strict=False)
+            )
+            if isinstance(reader, StreamReader)
+        }
+        self._begin_streams()
         steps.before_dealing()
         if fetches_itself:
             steps.end_turns("its training_step fetches its own batches")
@@ -158,16 +171,17 @@ class LoaderSetup(Callback, loop_events.LoopListener):
     def _are_one_process(self, loaders: list[Any]) -> bool:
         """Tell whether every rank's loaders give all the data."""
         sharded = []
-        for loader, reader in zip(loaders, self.training_readers, strict=True):
-            if isinstance(dataset := getattr(loader, "dataset", None), DealtStream):
-                sharded.append(dataset)
+        for number, (loader, reader) in enumerate(zip(loaders, self.training_readers, strict=True)):
+            if isinstance(getattr(loader, "dataset", None), DealtStream):
+                sharded.append(self.stream_logs[number])
             elif isinstance(reader, StreamReader):
                 if not self._gives_all(reader):
                     return False
             elif not index_source(loader).is_dealt:
                 return False
-        for dataset in sharded:
-            dataset.give_all()
+        for log in sharded:
+            log.loader.dataset.give_all()
+            log.note_the_start()
         return True
 
     def before_epoch(self) -> None:
@@ -177,20 +191,17 @@ class LoaderSetup(Callback, loop_events.LoopListener):
 
     def begin_training(self, loaders: list[Any]) -> None:
         """Fix the batches of this epoch. All ranks call this together."""
-        self._begin_streams(loaders)
+        self._begin_streams()
         for number, loader in enumerate(loaders):
             if schedule_of(loader) is not None:
                 self._begin(loader, 0, number)
 
-    def _begin_streams(self, loaders: list[Any]) -> None:
+    def _begin_streams(self) -> None:
         own = 0 if self._even_training or self._split else self._trainer.global_rank
-        for number, (loader, reader) in enumerate(
-            zip(loaders, self.training_readers, strict=False)
-        ):
-            if isinstance(reader, StreamReader):
-                identity = self._seed, self._trainer.current_epoch, number, own
-                _reseed(loader, *identity)
-                reader.begin(*identity)
+        for number, log in self.stream_logs.items():
+            identity = self._seed, self._trainer.current_epoch, number, own
+            _reseed(log.loader, *identity)
+            log.reader.begin(*identity)
 
     def after_last_batch(self) -> None:
         trainer = self._trainer

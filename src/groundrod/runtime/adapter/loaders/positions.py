@@ -1,20 +1,21 @@
 """Where a rank's training loaders stand, and how they go on from there."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch.utils.data import DataLoader
 
 from ...parallel.random_state import get_random_state, set_random_state
-from ...parallel.readers import StreamReader
 from ...parallel.schedule import SamplerPosition
 from ..compat import loop_events, loop_state
 from ..safeguards import heartbeat
+from ..safeguards.alarm import Alarm
 from .callback import LoaderSetup, schedule_of
+from .stream_log import StreamPosition
+from .stream_marks import is_stateful
+from .streams import Streams
 
 _CPU = torch.device("cpu")
 
@@ -23,13 +24,13 @@ class LoaderPosition(TypedDict, total=False):
     """Each loader has the keys that apply to it. This is part of the run format."""
 
     sampler: SamplerPosition
-    own: Any  # what the loader's state_dict() gave
-    first: int | None  # the checksum of a stream's first batch in this epoch
+    stream: StreamPosition
+    own: Any  # what the state_dict() of another kind of loader gave
 
 
 class LoaderPositions(loop_events.LoopListener):
-    def __init__(self, trainer: Trainer, setup: LoaderSetup) -> None:
-        self._trainer, self._setup = trainer, setup
+    def __init__(self, trainer: Trainer, setup: LoaderSetup, alarm: Alarm) -> None:
+        self._trainer, self._setup, self.streams = trainer, setup, Streams(trainer, alarm)
         self._behind: dict[int, Any] = {}
         self._to_watch: list[tuple[int, Any]] = []
         self.made_with: dict[str, Any] = {}  # random numbers, from which a hook may split its data
@@ -38,13 +39,15 @@ class LoaderPositions(loop_events.LoopListener):
     def before_loaders_are_made(self) -> None:
         self.made_with = get_random_state(_CPU)
 
-    def make_as_then(self, random: dict[str, Any]) -> None:
+    def make_as_then(self, random: dict[str, Any], saved: list[LoaderPosition]) -> None:
         """Have the loaders made, in the order and with the random numbers of the earlier launch."""
         with isolate_rng():
             loop_state.make_loaders_of_the_sanity_check(self._trainer)
         if random:
             set_random_state(random, _CPU)
         self._trainer.fit_loop.setup_data()
+        for number, log in self._setup.stream_logs.items():
+            self.streams.unread(log, self._matched(saved)[number].get("stream"))
 
     def _loaders(self) -> list[Any]:
         return loop_state.train_loaders(self._trainer)
@@ -61,7 +64,7 @@ class LoaderPositions(loop_events.LoopListener):
         self._to_watch = [
             (number, loader)
             for number, loader in enumerate(self._loaders())
-            if ahead and _is_stateful(loader)
+            if ahead and number not in self._setup.stream_logs and is_stateful(loader)
         ]
 
     def before_fetch(self) -> None:
@@ -75,23 +78,21 @@ class LoaderPositions(loop_events.LoopListener):
             position: LoaderPosition = {}
             if (schedule := schedule_of(loader)) is not None:
                 position["sampler"] = schedule.position()
-            if number in self._behind and not batches_over:
+            if log := self._setup.stream_logs.get(number):
+                position["stream"] = log.position()
+            elif number in self._behind and not batches_over:
                 position["own"] = self._behind[number]
-            elif _is_stateful(loader):
+            elif is_stateful(loader):
                 position["own"] = loader.state_dict()
-            if isinstance(reader := self._reader(number), StreamReader):
-                position["first"] = reader.first
             positions.append(position)
         return positions
 
-    def may_go_on_unseen(self) -> bool:
-        """Tell whether a loader may carry a position from epoch to epoch that we can't save."""
-        known = (DataLoader, Sequence, torch.Tensor)
-        return not all(isinstance(it, known) or _is_stateful(it) for it in self._loaders())
-
     def set_after_an_epoch(self, saved: list[LoaderPosition]) -> None:
         """Restore what the loaders carry from one epoch into the next."""
-        for loader, position in zip(self._loaders(), self._matched(saved), strict=True):
+        saved = self._matched(saved)
+        for number, (loader, position) in enumerate(zip(self._loaders(), saved, strict=True)):
+            if log := self._setup.stream_logs.get(number):
+                self.streams.set_after_an_epoch(log, position.get("stream"))
             if "own" in position and type(loader).__module__.startswith("torchdata."):
                 loader.load_state_dict(position["own"])
                 if not position["own"].get("_iterator_finished"):  # else it starts anew by itself
@@ -114,21 +115,16 @@ class LoaderPositions(loop_events.LoopListener):
         self._setup.begin_training(loaders)
         with loop_state.fetching_anew(self._trainer, done, heartbeat.current().advance):
             for number, (loader, position) in enumerate(zip(loaders, saved, strict=True)):
-                reader = self._reader(number)
-                is_stream = isinstance(reader, StreamReader)
-                exact = same_data and (is_stream or same_ranks)
-                if by_itself := exact and "own" in position and _is_stateful(loader):
+                if log := self._setup.stream_logs.get(number):
+                    stream, own = position.get("stream"), position.get("own")
+                    self.streams.set_within_an_epoch(log, stream, own, done, same_data)
+                    continue
+                exact = same_data and same_ranks
+                if by_itself := exact and "own" in position and is_stateful(loader):
                     loader.load_state_dict(position["own"])
                     self._behind[number] = position["own"]
-                if is_stream:
-                    first = position.get("first") if same_data else None
-                    positioned &= reader.skip(done, by_itself, first)
-                elif reader is not None:
+                if (reader := self._reader(number)) is not None:
                     reader.skip(done, by_itself)
                 else:
                     positioned &= by_itself
         return positioned
-
-
-def _is_stateful(loader: object) -> bool:
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")

@@ -25,6 +25,7 @@ from ..safeguards import boundary
 from .attribute_state import kept_generators
 from .copies import weigh_copies
 from .own_files import reopen_inherited
+from .stream_marks import WorkersMarks
 
 _GRACE_SECONDS = 12
 
@@ -53,15 +54,18 @@ def with_workers(loader: object, count: int) -> object:
     return copy_of(loader, num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
 
 
-def prepare_workers(loader: object, rank: int, seed: StreamSeed | None = None) -> None:
-    """`seed` is a stream's."""
+def prepare_workers(
+    loader: object, rank: int, seed: StreamSeed | None = None, marks: WorkersMarks | None = None
+) -> None:
+    """The last two are a stream's."""
     pickled = boundary.check_loader(loader)
     if isinstance(loader, DataLoader) and loader.num_workers:
         weigh_copies(pickled, loader.num_workers)
         init: Any = loader.worker_init_fn
         init = init.args[-1] if getattr(init, "func", None) is _start_worker else init
         forks = boundary.start_method_of(loader) == "fork"
-        loader.worker_init_fn = partial(_start_worker, rank, seed and seed.share(), forks, init)
+        seed = seed and seed.share()
+        loader.worker_init_fn = partial(_start_worker, rank, seed, marks, forks, init)
 
 
 def without_repeating_workers(loader: DataLoader[Any], rank: int) -> DataLoader[Any]:
@@ -79,6 +83,7 @@ def without_repeating_workers(loader: DataLoader[Any], rank: int) -> DataLoader[
 def _start_worker(
     rank: int,
     seed: StreamSeed | None,
+    marks: WorkersMarks | None,
     forked: bool,
     users_init: Callable[[int], None] | None,
     worker: int,
@@ -90,7 +95,9 @@ def _start_worker(
         reopen_inherited({"dataset": info.dataset})
     seed_worker(rank, users_init, worker)
     seed_each_fetch(kept_generators)
-    seed_fetches_of_this_worker(seed)
+    if marks and (info := get_worker_info()):
+        marks.start(info.dataset, worker)
+    seed_fetches_of_this_worker(seed, marks.before_turn if marks else None)
 
 
 def seed_worker(rank: int, users_init: Callable[[int], None] | None, worker: int) -> None:

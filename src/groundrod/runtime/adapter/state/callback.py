@@ -249,4 +249,4 @@ class BatchState(Callback, loop_events.LoopListener):
         self._ledger.take_the_latest(self._latest)
         self._latest = {}
 
-    after_last_batch = before_validation
+    after_last_batch = before_saving = before_validation

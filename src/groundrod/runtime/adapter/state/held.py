@@ -18,7 +18,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import CombinedLoader
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset, Sampler
@@ -32,8 +32,8 @@ from ..compat.loop_state import train_loaders, validation_loaders
 from ..compat.trainer import callbacks_of
 from .parts import MOST_BYTES, Array, Container, Generator, Part, Slot, Table
 
-_LOADING = (DataLoader, CombinedLoader, Sampler, Dataset)
-_PASSED = (*ATOMS, *_LOADING, type, ModuleType, Trainer, Logger, TextLogger, ProgressBar, Optimizer)
+LOADING = (DataLoader, CombinedLoader, Sampler, Dataset)
+_PASSED = (*ATOMS, *LOADING, type, ModuleType, Trainer, Logger, TextLogger, ProgressBar, Optimizer)
 _MOST_BYTES_IN_ALL = 2**28
 
 
@@ -48,13 +48,15 @@ class Held:
         self.metrics: dict[str, Metric] = {}
         self.files: dict[str, IOBase] = {}  # that are open for writing
         self.parts: list[Part] = []
+        self.objects: dict[str, Any] = {}  # by the first path of each
+        self._known: set[int] = set()
         self._tables: list[Table] = []  # in which batches may keep data
         self._functions: list[Any] = []
         roots, loaders = dict[str, object](model=owner), list[Any]()
         if isinstance(owner, Trainer):
             roots, loaders = _roots(owner), [*train_loaders(owner), *validation_loaders(owner)]
         self._seen = {id(it): it for each in loaders for it in (each, getattr(each, "dataset", 0))}
-        self._copies = copies
+        self._copies, self.roots = copies, [*roots.values()]
         self._spare_bytes = _MOST_BYTES_IN_ALL * copies
         self._waiting = deque((it, Slot(None, key, roots, key), key) for key, it in roots.items())
         scopes: dict[Any, None] = {}
@@ -86,11 +88,19 @@ class Held:
     @property
     def has_an_environment(self) -> bool:
         """Tell whether the code plays in one of Gymnasium's, which makes each rank's data."""
-        kinds = (base for kind in self._kinds for base in kind.__mro__)
-        return any(
-            it.__module__.startswith(("gym.", "gymnasium.")) and it.__name__.endswith("Env")
-            for it in kinds
-        )
+        return any(map(is_environment, self._kinds))
+
+    def attributes(self) -> Iterator[Slot]:
+        """Yield those that its objects have now."""
+        return (it for table in self._tables for it in table.slots())
+
+    def shows_its_state(self, owner: object) -> bool:
+        """A library's object may keep its state in further ones, which only it understands."""
+        if isinstance(owner, type | ModuleType | nn.Module) or any(_users_scopes(type(owner))):
+            return True
+        plain = (*ATOMS, *ARRAYS, *_CONTAINERS, *KINDS, FunctionType, nn.Module)
+        values = getattr(owner, "__dict__", {}).values()
+        return any(owner is it for it in self.roots) or all(isinstance(it, plain) for it in values)
 
     def data_slots(self) -> dict[str, Slot]:
         """Return the attributes that hold no code and no weight. An object has only its first."""
@@ -133,6 +143,9 @@ class Held:
 
     def _visit(self, value: Any, slot: Slot, path: str) -> None:
         kind = type(value)  # for `isinstance` would wake a proxy
+        if not issubclass(kind, ATOMS) and id(value) not in self._known:
+            self._known.add(id(value))
+            self.objects[path] = value
         if issubclass(kind, _PASSED) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
@@ -181,6 +194,13 @@ class Held:
 
 _CONTAINERS = (list, deque, set, dict, tuple)
 _DATA = (*_CONTAINERS, Tensor, IOBase, FunctionType, Metric)
+
+
+def is_environment(kind: type) -> bool:
+    return any(
+        it.__module__.startswith(("gym.", "gymnasium.")) and it.__name__.endswith("Env")
+        for it in kind.__mro__
+    )
 
 
 @cache

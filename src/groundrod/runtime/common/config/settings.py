@@ -6,7 +6,15 @@ The table in docs/config.md is made from these descriptions.
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 Text = Annotated[str, Field(min_length=1)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
@@ -133,12 +141,26 @@ class RunSettings(BaseModel, frozen=True):
     )
     init_from: Text | None = Field(
         default=None,
-        description="A run or a checkpoint whose weights this run starts from.",
+        description="A run, a checkpoint or a safetensors file whose weights this run starts from.",
+    )
+    init_parts: dict[str, JsonValue] | None = Field(
+        default=None,
+        description="Which parts get those weights: `{encoder: backbone}` fills this module's "
+        "`encoder` from that `backbone`. `.` is the whole, and `null` leaves a part out.",
     )
     checkpoint_every: PositiveFloat | None = Field(
         default=300,
         description="The seconds between two saves of `last.ckpt` within an epoch. `null` turns "
         "this timer off.",
+    )
+    checkpoint_steps: PositiveInt | None = Field(
+        default=None,
+        description="The optimizer steps between two saves of `last.ckpt`, beside that timer.",
+    )
+    validate_steps: PositiveInt | None = Field(
+        default=None,
+        description="The optimizer steps between two validations, in place of the Trainer's "
+        "`val_check_interval` and `check_val_every_n_epoch`.",
     )
     stall_timeout: PositiveFloat | None = Field(
         default=600,

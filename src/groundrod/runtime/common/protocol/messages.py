@@ -149,7 +149,8 @@ class EpochProgress(Notice):
     total: int | None
     seconds: float
     metrics: dict[str, float]
-    finished: bool = False
+    finished: bool = False  # an epoch or a validation, which is worth a line
+    first_step: int | None = None  # where steps are counted, the one at which `seconds` began
 
 
 @dataclass(frozen=True)

@@ -179,6 +179,13 @@ class RunFolder:
         paths = (self.final_checkpoint, self.best_checkpoint, self.last_checkpoint)
         return next((path for path in paths if path.exists()), None)
 
+    def checkpoint_named(self, name: str) -> Path:
+        """Find a name in checkpoints/, with or without its suffix, or else a path."""
+        given = Path(name).expanduser()
+        places = (self.checkpoints / given, self.checkpoints / f"{given}.ckpt", self.path / given)
+        found = filter(os.path.isfile, (*places, given.absolute()))
+        return next(found, places[0] if given.name == name else given.absolute())
+
     def owns(self, path: Path) -> bool:
         """Tell whether `path` is the place of one of the run's own checkpoints."""
         names = ("last.ckpt", "previous.ckpt", "best.ckpt", "final.ckpt")

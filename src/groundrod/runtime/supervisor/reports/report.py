@@ -40,6 +40,7 @@ def write_report(
         "report",
         title=folder.path.name,
         summary=summary,
+        max_steps=max((settings.get("trainer") or {}).get("max_steps") or 0, 0),
         metrics=[(goals[name], name, best[name], it.last) for name, it in series.items()],
         charts=[Chart.of_lines(line.name, [line]) for line in lines if len(line.points) > 1],
         pictures=sorted([*folder.path.glob("*.gif"), *folder.path.glob("*.png")]),

@@ -17,7 +17,7 @@ from .goals import Goal, declared_directions, goal_of
 
 # These say where a run is kept and how it was started, and not what it is.
 _BOOKKEEPING = ("run.dir", "run.resume", "run.remote", "run.cpus", "wandb.name", "wandb.group")
-_WITHOUT_EFFECT = (*_BOOKKEEPING, "wandb.", "slurm.", "run.stall_timeout", "run.checkpoint_every")
+_WITHOUT_EFFECT = (*_BOOKKEEPING, "wandb.", "slurm.", "run.stall_timeout", "run.checkpoint_")
 _A_FLAG = re.compile(r"--?[^\d.]")
 _A_KEY = re.compile(r"[+~]*\w[\w./@-]*=[^,=]")  # as Hydra takes it
 _A_SETTING = re.compile(r"""(?<=[\s'"])(\w+\.[\w.-]+)=([^\s'"]*)""")

@@ -48,7 +48,7 @@ def shortened(config: Config, take: Take) -> Config:
     run = {
         "checks": checks,
         "compile": False,
-        "checkpoint_every": None,
+        **dict.fromkeys(("checkpoint_every", "checkpoint_steps", "validate_steps")),
         "batches_per_step": per_step,
         "exact_sums": False,
     }

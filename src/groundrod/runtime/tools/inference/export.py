@@ -1,7 +1,10 @@
-"""A torch.export program with a dynamic batch, checked against the module it came from."""
+"""A torch.export program that takes the sizes which its module takes, checked against that."""
 
 import io
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +12,62 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
+from torch.export import Dim
 
 from ...common.errors import Refusal
 from ...common.storage.atomic_write import replacing
-
-CHECKED_BATCHES = (1, 2, 7)
+from .example_inputs import Example, Sizes
 
 
 @torch.no_grad()
-def write_program(model: LightningModule, example: Any, path: Path) -> None:
-    arguments, keywords = inputs_like(example, batch=3)  # 0 and 1 would be taken for constants
-    shapes = torch.export.ShapesCollection()
+def write_program(model: LightningModule, given: Any, path: Path) -> str:
+    """Return a line on the sizes that it takes."""
+    example, reasons = Example(model, given), [""]
+    for sizes, others in example.attempts():
+        try:
+            with quiet():
+                saved = _verified_program(model, example, sizes, others)
+        except Exception as error:  # tracing raises many kinds
+            reasons.append(first_lines(error))
+            continue
+        with replacing(path) as file:
+            file.write(saved)
+        return example.describe(others, reasons[-1])
+    raise Refusal(f"forward() did not export to a program that matches it: {reasons[-1]}")
 
-    def free_batch(tensor: Tensor) -> None:
-        shapes[tensor] = {0: torch.export.Dim.DYNAMIC} if tensor.ndim else {}
 
-    apply_to_collection((arguments, keywords), Tensor, free_batch)
-    saved = io.BytesIO()
-    try:
-        program = torch.export.export(model, arguments, keywords, dynamic_shapes=shapes)
-        torch.export.save(program, saved)
-        with warnings.catch_warnings(action="ignore"):  # torch 2.9 warns of its own buffers
-            loaded = torch.export.load(io.BytesIO(saved.getvalue())).module()
-        for batch in CHECKED_BATCHES:
-            arguments, keywords = inputs_like(example, batch)
-            ours, theirs = loaded(*arguments, **keywords), model(*arguments, **keywords)
-            torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
-    except Exception as error:  # tracing raises many kinds
-        reason = first_lines(error)
-        raise Refusal(f"forward() did not export to a program that matches it: {reason}") from None
-    with replacing(path) as file:
-        file.write(saved.getvalue())
+def _verified_program(
+    model: LightningModule, example: Example, sizes: Sizes, others: list[Sizes]
+) -> bytes:
+    call = example.call(3, sizes)  # 0 and 1 would be taken for constants
+    shapes, free, saved = (
+        torch.export.ShapesCollection(),
+        example.free_dims(call, others),
+        io.BytesIO(),
+    )
+
+    def set_free(tensor: Tensor) -> None:
+        shapes[tensor] = {dim: Dim.AUTO if dim else Dim.DYNAMIC for dim in free[id(tensor)]}
+
+    apply_to_collection(call, Tensor, set_free)
+    torch.export.save(torch.export.export(model, *call, dynamic_shapes=shapes), saved)
+    loaded = torch.export.load(io.BytesIO(saved.getvalue())).module()
+    for arguments, keywords in example.checks(others):
+        ours, theirs = loaded(*arguments, **keywords), model(*arguments, **keywords)
+        torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    return saved.getvalue()
 
 
 def first_lines(error: BaseException) -> str:
     return "\n".join(str(error).strip().splitlines()[:6])
 
 
-def inputs_like(example: Any, batch: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Make a batch like the example, but with noise: all zeros would prove little."""
-
-    def resized(tensor: Tensor) -> Tensor:
-        rows = tensor[torch.arange(batch) % len(tensor)] if tensor.ndim else tensor
-        return rows + torch.rand_like(rows) if rows.is_floating_point() else rows
-
-    inputs = apply_to_collection(example, Tensor, resized)
-    if isinstance(inputs, dict):
-        return (), inputs
-    return inputs if isinstance(inputs, tuple) else (inputs,), {}
+@contextmanager
+def quiet() -> Iterator[None]:
+    """The exporters warn of all that might go wrong, and the check after them finds what did."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

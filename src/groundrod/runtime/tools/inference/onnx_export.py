@@ -1,12 +1,11 @@
-"""An ONNX file with a dynamic batch, checked in onnxruntime against the module it came from."""
+"""An ONNX file that takes the sizes which its module takes, checked in onnxruntime against that."""
 
 import inspect
-import logging
+import re
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from ...common.errors import Refusal
-from .export import CHECKED_BATCHES, first_lines, inputs_like
+from .example_inputs import Call, Example
+from .export import first_lines, quiet
 
 _LARGEST = 1_900_000_000  # protobuf ends at 2 GB, so larger weights get a file of their own
 
@@ -30,35 +30,37 @@ def require_onnx() -> None:
 
 
 @torch.no_grad()
-def write_onnx(model: LightningModule, example: Any, path: Path) -> None:
-    flat, reasons = _Flat(model, example).eval(), []
+def write_onnx(model: LightningModule, given: Any, path: Path) -> str:
+    """Return a line on the sizes that it takes."""
+    example, reasons = Example(model, given), [""]
     # torch.export can't keep the batch of a recurrent layer free. The older tracer can.
-    for dynamo in (True, False):
+    for (sizes, others), dynamo in product(example.attempts(), (True, False)):
+        flat = _Flat(model, call := example.call(3, sizes)).eval()  # 0 and 1 would be constants
+        free, checks = example.free_dims(call, others), [*example.checks(others)]
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
             try:
-                with _quiet():
-                    _export(flat, Path(scratch, path.name), dynamo)
-                _verify(flat, Path(scratch, path.name))
+                with quiet():
+                    _export(flat, flat.inputs(call), free, checks, Path(scratch, path.name), dynamo)
+                _verify(flat, checks, Path(scratch, path.name))
             except Exception as error:  # tracing raises many kinds
-                reasons.append(first_lines(error.__cause__ or error))
+                reasons += [first_lines(error.__cause__ or error)] * dynamo
                 continue
             for file in Path(scratch).iterdir():
                 file.replace(path.with_name(file.name))
-            return
-    raise Refusal(f"forward() did not export to an ONNX model that matches it: {reasons[0]}")
+            return example.describe(others, reasons[min(len(reasons) - 1, 1)])
+    raise Refusal(f"forward() did not export to an ONNX model that matches it: {reasons[-1]}")
 
 
 class _Flat(nn.Module):
     """Takes and gives tensors one by one, whatever containers the module has them in."""
 
-    def __init__(self, model: LightningModule, example: Any) -> None:
+    def __init__(self, model: LightningModule, call: Call) -> None:
         super().__init__()
-        self.model, self._example = model, example
-        self._signature = inspect.signature(model.forward)
-        self._bound = self._bind(3)
+        self.model, self._signature = model, inspect.signature(model.forward)
+        self._bound = self._signature.bind(*call[0], **call[1])
 
-    def inputs(self, batch: int) -> dict[str, Tensor]:
-        return dict(_tensors("", self._bind(batch).arguments))
+    def inputs(self, call: Call) -> dict[str, Tensor]:
+        return dict(_tensors("", self._signature.bind(*call[0], **call[1]).arguments))
 
     def outputs(self, *tensors: Tensor) -> dict[str, Tensor]:
         given = iter(tensors)
@@ -70,10 +72,6 @@ class _Flat(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.outputs(*tensors).values())
 
-    def _bind(self, batch: int) -> inspect.BoundArguments:
-        arguments, keywords = inputs_like(self._example, batch)
-        return self._signature.bind(*arguments, **keywords)
-
 
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
@@ -83,40 +81,42 @@ def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
             yield from _tensors(f"{name}_{key}" if name else str(key), item)
 
 
-def _export(flat: _Flat, path: Path, dynamo: bool) -> None:
-    inputs = flat.inputs(3)  # 0 and 1 would be taken for constants
+def _export(
+    flat: _Flat,
+    inputs: dict[str, Tensor],
+    free: dict[int, list[int]],
+    checks: list[Call],
+    path: Path,
+    dynamo: bool,
+) -> None:
     tensors = tuple(inputs.values())
     outputs = {f"{n}_out" if n in inputs else n: it for n, it in flat.outputs(*tensors).items()}
-    axes = {name: {0: "batch"} if tensor.ndim else {} for name, tensor in inputs.items()}
+    axes = {name: _named(name, free[id(tensor)]) for name, tensor in inputs.items()}
     options: dict[str, Any] = {"input_names": [*inputs], "output_names": [*outputs]}
     if dynamo:
         size = sum(tensor.nbytes for tensor in (*flat.parameters(), *flat.buffers()))
         options |= {"dynamic_shapes": (tuple(axes.values()),), "external_data": size > _LARGEST}
     else:
-        batched = [name for name, tensor in outputs.items() if tensor.shape[:1] == (3,)]
-        options["dynamic_axes"] = axes | {name: {0: "batch"} for name in batched}
+        seen = zip(*(flat(*flat.inputs(it).values()) for it in checks), strict=True)
+        for name, results in zip(outputs, seen, strict=True):
+            sizes = enumerate(zip(*(it.shape for it in results), strict=True))
+            axes[name] = _named(name, [dim for dim, each in sizes if len({*each}) > 1])
+        options["dynamic_axes"] = axes
     torch.onnx.export(flat, tensors, path, dynamo=dynamo, verbose=False, **options)
 
 
-def _verify(flat: _Flat, path: Path) -> None:
+def _named(name: str, dims: list[int]) -> dict[int, str]:
+    word = re.sub(r"\W", "_", name)
+    return {dim: f"{word}_size_{dim}" if dim else "batch" for dim in dims}
+
+
+def _verify(flat: _Flat, checks: list[Call], path: Path) -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(4)  # its errors are raised too
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for batch in CHECKED_BATCHES:
-        inputs = flat.inputs(batch)
+    for inputs in map(flat.inputs, checks):
         feed = {each.name: inputs[each.name].numpy() for each in session.get_inputs()}
         found = tuple(map(torch.as_tensor, session.run(None, feed)))
         torch.testing.assert_close(found, flat(*inputs.values()), rtol=1e-4, atol=1e-4)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporters warn of all that might go wrong, and the check after them finds what did."""
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

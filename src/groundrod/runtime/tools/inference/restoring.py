@@ -17,7 +17,7 @@ from ...adapter.setup_draws import SetupDraws
 from ...adapter.task import Task
 from ...common.config import trust
 from ...common.config.config import Config
-from ...common.errors import Refusal
+from ...common.errors import Refusal, suggest
 from ...common.project import short_path
 from ...common.storage.run_folder import RunFolder
 from ...entries.config_task import build_task
@@ -54,15 +54,20 @@ class RestoredTask:
         model.eval()
 
 
-def place_for_an_export(folder: RunFolder, suffix: str) -> Path:
-    path = folder.path / f"model.{suffix}"
+def place_for_an_export(folder: RunFolder, name: str | Path) -> Path:
+    path = folder.path / name
     if path.is_file() and not trust.is_own_file(path):
         kept = path.rename(folder.of_launch(path, 2))
         print(f"note: the {path.name} that was there is now {kept.name}.", file=sys.stderr)
     return path
 
 
-def chosen_checkpoint(folder: RunFolder, config: Config) -> Path:
+def chosen_checkpoint(folder: RunFolder, config: Config, name: str | None) -> Path:
+    if name:
+        if not (named := folder.checkpoint_named(name)).is_file():
+            hint = suggest(name, (it.name for it in folder.checkpoints.glob("*.ckpt")))
+            raise Refusal(f"{short_path(folder.path)} has no checkpoint {name}. {hint}")
+        return named
     if (path := folder.chosen_checkpoint()) is None:
         off = config.trainer.get("enable_checkpointing") is False
         fix = "training again with trainer.enable_checkpointing=true" if off else None
@@ -70,9 +75,9 @@ def chosen_checkpoint(folder: RunFolder, config: Config) -> Path:
     return path
 
 
-def load_task(folder: RunFolder, config: Config) -> Task:
+def load_task(folder: RunFolder, config: Config, name: str | None) -> Task:
     """Restore the task in a process that is the user's, so leave its seeds and threads alone."""
-    checkpoint = chosen_checkpoint(folder, config)
+    checkpoint = chosen_checkpoint(folder, config, name)
     seeds = {name: os.environ.get(name) for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")}
     try:
         with isolate_rng(include_cuda=torch.cuda.is_initialized()):

@@ -16,13 +16,16 @@ from ...common.config.config import Config
 from ...common.errors import Refusal
 from ...common.planning.plan import Plan
 from ...common.planning.rules import make_plan
+from ...common.project import short_path
 from ...common.storage.run_folder import RunFolder
 from ...entries.machine import gather_facts
 from ...entries.placement import further_devices
 from ...entries.planner import request_of
 from ...entries.targets import check_targets
 from ...entries.trainer_factory import TrainerFactory
+from .example_inputs import CHECKED_BATCHES
 from .export import write_program
+from .handover import write_facts, write_pretrained, write_weights
 from .input_files import FileBatches, input_files
 from .onnx_export import require_onnx, write_onnx
 from .prediction_table import prediction_table
@@ -30,14 +33,19 @@ from .predictions import Predictor
 from .restoring import RestoredTask, chosen_checkpoint, place_for_an_export
 
 _BATCH = 32
+_USES = {
+    "pt2": "torch.export.load({!r}).module()",
+    "onnx": "onnxruntime.InferenceSession({!r})",
+    "safetensors": "safetensors.torch.load_file({!r})",
+}
 
 
 class TrainedRun:
     """A run's task with its chosen checkpoint, on one process however the run trained."""
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
+    def __init__(self, folder: RunFolder, config: Config, checkpoint: str | None = None) -> None:
         self._folder, self._config = folder, config
-        self.checkpoint = chosen_checkpoint(folder, config)
+        self.checkpoint = chosen_checkpoint(folder, config, checkpoint)
         with redirect_stdout(sys.stderr):  # predict's output is CSV, whatever a task prints
             check_targets(config)
             self._plan = _plan_for_one_trainer(config)
@@ -106,16 +114,28 @@ class TrainedRun:
         size = size or (own if isinstance(own, int) and own > 0 else _BATCH)
         return FileBatches(files, read_rows, size, by_row=True)
 
-    def export(self, suffix: str) -> Path:
+    def export(self, suffix: str) -> str:
+        """Return what to print."""
         if suffix == "onnx":
             require_onnx()
         self._restored.load_weights()
-        if (example := self._task.hook("example_input_array")) is None:
+        task, example = self._task, self._task.hook("example_input_array")
+        if example is None and suffix != "safetensors":
             raise missing_hook("example_input_array", "to export")
-        path = place_for_an_export(self._folder, suffix)
-        (write_onnx if suffix == "onnx" else write_program)(self._task.model, example, path)
+        path = place_for_an_export(self._folder, f"model.{suffix}")
+        if suffix == "safetensors":
+            facts = write_weights(task.model, path)
+            lines = [f"{short_path(path)} has the weights of {self.checkpoint.name}."]
+        else:
+            write = write_onnx if suffix == "onnx" else write_program
+            facts, sizes = {}, write(task.model, example, path)
+            matches = f"{short_path(path)} matches {self.checkpoint.name}"
+            lines = [f"{matches} on batches of {', '.join(map(str, CHECKED_BATCHES))}.", sizes]
         trust.remember_file(path)
-        return path
+        lines.append(f"To use it: {_USES[suffix].format(short_path(path))}")
+        lines += write_facts(self._folder, task, facts, self._config.secrets)
+        lines += write_pretrained(self._folder, task, with_networks=suffix == "safetensors")
+        return "\n".join(filter(None, lines))
 
 
 def _plan_for_one_trainer(config: Config) -> Plan:

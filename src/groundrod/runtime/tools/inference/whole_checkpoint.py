@@ -11,10 +11,10 @@ from ...common.storage.run_folder import RunFolder
 from .restoring import chosen_checkpoint, place_for_an_export
 
 
-def write_whole(folder: RunFolder, config: Config) -> Path:
-    checkpoint = whole(read_checkpoint(chosen_checkpoint(folder, config), config.secrets))
+def write_whole(folder: RunFolder, config: Config, name: str | None) -> Path:
+    checkpoint = whole(read_checkpoint(chosen_checkpoint(folder, config, name), config.secrets))
     AtomicCheckpointIO(None, config.secrets).save_checkpoint(
-        checkpoint, path := place_for_an_export(folder, "ckpt")
+        checkpoint, path := place_for_an_export(folder, "model.ckpt")
     )
     trust.remember_file(path)
     return path

@@ -184,7 +184,8 @@ class Replay(Variation):
         given["default_root_dir"], logger = str(self._stand_in), given.get("logger")
         if logger:
             given["logger"] = local_loggers(logger, str(self._stand_in)) if config.script else True
-        run = config.run.model_copy(update={"workers": "keep", "checkpoint_every": None})
+        unsaved = dict.fromkeys(("checkpoint_every", "checkpoint_steps"))
+        run = config.run.model_copy(update={"workers": "keep", **unsaved})
         return replace(config, trainer=given, run=run)
 
     def after_building(self, config: Config, sent: dict[str, Any]) -> None:

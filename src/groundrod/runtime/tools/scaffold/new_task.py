@@ -11,9 +11,10 @@ from ...common.storage.atomic_write import replacing
 from . import samples
 from .starter_files import starter_files
 
-_SAMPLES = {"table": samples.table, "text": samples.text}
+_SAMPLES = {"table": samples.table, "text": samples.text, "language": samples.language}
 _TABLES = ("pandas>=2.2", "pyarrow>=17", "python-calamine>=0.3")
-_DEPENDENCIES = {"table": _TABLES, "text": (*_TABLES, "transformers>=4.56")}
+_MODELS = ("transformers>=4.56",)
+_DEPENDENCIES = {"table": _TABLES, "text": (*_TABLES, *_MODELS), "language": _MODELS}
 
 
 def write_task(name: str, root: Path, kind: str = "plain") -> list[Path]:

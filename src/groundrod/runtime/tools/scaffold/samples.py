@@ -12,6 +12,10 @@ _VERDICTS = {
     "positive": ("wonderful", "great", "superb", "charming", "excellent", "delightful"),
     "negative": ("awful", "boring", "dreadful", "poor", "terrible", "disappointing"),
 }
+_PEOPLE = ("miller", "baker", "sailor", "teacher", "gardener", "doctor")
+_DEEDS = ("finds", "paints", "carries", "mends", "sells", "hides")
+_OBJECTS = ("lantern", "basket", "letter", "ladder", "kettle", "map")
+_TIMES = ("In the evening the", "At dawn the", "The", "On Sunday the")
 
 
 def table(name: str) -> dict[str, str]:
@@ -51,3 +55,10 @@ def text(name: str) -> dict[str, str]:
         f"{name}_model/config.json": json.dumps(shape, indent=2) + "\n",
         f"{name}_model/vocab.txt": "\n".join(vocabulary) + "\n",
     }
+
+
+def language(name: str) -> dict[str, str]:
+    """Sentences of one pattern, which a small decoder learns to spell in seconds."""
+    draw, words = random.Random(0), (_TIMES, _PEOPLE, _DEEDS, _OBJECTS)
+    lines = ("{} {} {} a {}.\n".format(*map(draw.choice, words)) for _ in range(2000))
+    return {f"{name}.txt": "".join(lines)}

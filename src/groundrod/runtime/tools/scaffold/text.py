@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, StackDataset
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from ... import Notation, Refusal, Split, Table
+from ... import Notation, Refusal, Split, Table, packed, unpacked
 
 SAMPLE = Path(__file__).with_suffix(".csv")
 TINY_MODEL = Path(__file__).with_name(f"{SAMPLE.stem}_model")  # it has no weights
@@ -38,26 +38,32 @@ class Model(LightningModule):
         self.name = str(Path(name).expanduser()) if name and name[0] == "~" else name
         self.lr = lr if lr is not None else 3e-5 if name else 3e-3
         self.max_length, self.class_names = max_length, list[str]()
+        self.stage: str | None = None
+        is_folder = Path(self.name or TINY_MODEL).is_dir()
+        self.origin: dict[str, Any] = {"name": name, "is_folder": is_folder}
+        self.missing: str | None = None  # why the source can't be read; a checkpoint may do instead
         try:
-            self.settings = AutoConfig.from_pretrained(self.name or TINY_MODEL)
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(self.name or TINY_MODEL)
+            self.read(self.name or str(TINY_MODEL))
         except (OSError, ValueError, TypeError) as error:
-            problem = f"the name {name!r} is no model with a tokenizer that can be read: {error}"
-            raise ValueError(problem) from None
+            self.missing = (
+                f"the name {name!r} is no model with a tokenizer that can be read: {error}"
+            )
+            if is_folder:
+                raise ValueError(self.missing) from None
+
+    def read(self, source: str) -> None:
+        self.settings = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         words = self.tokenizer.get_vocab()
         if len(words.keys() - {*self.tokenizer.all_special_tokens}) < 3:  # as it is without files
             raise ValueError(
-                f"the name {name!r} has no tokenizer, so every word would be unknown. "
+                "it has no tokenizer, so every word would be unknown. "
                 "Save the model's own into that folder, with tokenizer.save_pretrained()."
             )
         vocabulary = hashlib.sha256(ascii(sorted(words.items())).encode()).digest()
-        self.origin = {
-            "name": name,
-            "is_folder": Path(self.name or TINY_MODEL).is_dir(),
-            "vocabulary": int.from_bytes(vocabulary[:7]),
-        }
-        self.stage: str | None = None
+        self.origin["vocabulary"] = int.from_bytes(vocabulary[:7])
         self.set_padding()
+        self.files = packed(self.settings, self.tokenizer)
 
     def set_padding(self) -> None:
         tokenizer = self.tokenizer
@@ -70,16 +76,22 @@ class Model(LightningModule):
 
     def setup(self, stage: str) -> None:
         self.stage = stage
-        if not self.class_names and stage == "fit":
+        if self.missing and stage == "fit":
+            if not any(Path(self.trainer.default_root_dir).glob("checkpoints/*.ckpt")):
+                raise Refusal(self.missing)
+        elif not self.class_names and stage == "fit":
             data = self.trainer.datamodule  # type: ignore[attr-defined]
             self.build(data.labels, bool(self.name))
             self.require_known_words(data.parts["train"]["text"].tolist()[:1000])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["class_names"], checkpoint["origin"] = self.class_names, self.origin
+        checkpoint["tokenizer"] = self.files
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         then, now = checkpoint.get("origin", self.origin), self.origin
+        if self.missing and (then["name"] != now["name"] or "tokenizer" not in checkpoint):
+            raise Refusal(self.missing)
         if then["name"] != now["name"]:  # it may be a copy, but its weights would not be used
             moved = then["is_folder"] and not Path(then["name"] or TINY_MODEL).expanduser().exists()
             if then["vocabulary"] != now["vocabulary"] or (self.stage == "fit" and not moved):
@@ -88,6 +100,10 @@ class Model(LightningModule):
                     f"from {then['name']!r}.",
                     "leaving model.name as it was, or training a new run",
                 )
+        if "tokenizer" in checkpoint and then["vocabulary"] != now.get("vocabulary"):
+            with unpacked(checkpoint["tokenizer"]) as folder:
+                self.read(folder)
+            self.class_names, self.missing = [], None
         if checkpoint["class_names"] != self.class_names:
             self.build(checkpoint["class_names"], pretrained=False)
 

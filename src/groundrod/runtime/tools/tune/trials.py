@@ -59,7 +59,10 @@ class Trials:
 
     def _config(self, settings: Settings) -> Config:
         """The limits on training stay, because the user's schedules may be sized by them."""
-        config = new_config([*self._words, *as_overrides(settings), "run.checkpoint_every=null"])
+        never = dict.fromkeys(
+            ("run.checkpoint_every", "run.checkpoint_steps", "run.validate_steps")
+        )
+        config = new_config([*self._words, *as_overrides(settings), *as_overrides(never)])
         trainer = {name: it for name, it in config.trainer.items() if name not in _LEFT_OUT}
         trainer["logger"] = trainer.get("logger") is not False
         if trainer.get("limit_val_batches") != 0 and not trainer.get("barebones"):

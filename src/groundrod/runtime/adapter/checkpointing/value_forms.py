@@ -1,0 +1,286 @@
+"""Turn an attribute's value into data that loads with `weights_only=True`, and back.
+
+A form is an atom, or `(kind, place, content)`. `place` is the path at which the object was as
+training began, if it was there: it is then filled in place, since other objects may hold it too.
+This is part of the run format. Reading it calls nothing that a file names.
+"""
+
+import sys
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from enum import Enum
+from itertools import chain
+from pathlib import Path, PurePath
+from types import SimpleNamespace
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from ...common.user_code import is_users_file
+from ...parallel import generators
+from ...parallel.changes import MOST_MEMBERS
+from ...parallel.checksum import checksum
+from ..compat.attributes import version_of
+from ..safeguards.drift import fingerprint
+
+MOST_BYTES = 2**28  # of one attribute, apart from the weights of a model in it
+_BYTES_OF_A_MEMBER = 2**11  # for the time that it takes
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size}
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_KINDS: dict[str, Any] = {
+    it.__name__: it
+    for it in (
+        *(*_SEQUENCES, dict, OrderedDict, Counter, defaultdict, int, float, str),
+        *(SimpleNamespace, Namespace, *generators.KINDS[2:]),
+    )
+}
+
+
+class Unsavable(Exception):
+    """Its arguments are the object at fault, and what to call that."""
+
+
+class Forms:
+    """`objects` are all that the user's code held as training began, by their paths.
+
+    Those that are `saved_elsewhere`, by their ids, are only referred to.
+    """
+
+    def __init__(self, objects: Mapping[str, Any], saved_elsewhere: set[int]) -> None:
+        self._objects, self._elsewhere = objects, saved_elsewhere
+        self._places = {id(it): path for path, it in objects.items()}
+
+    def has_own_state(self, value: Any) -> bool:
+        """Tell whether it is such a thing as a callback's average of the model."""
+        methods = (hasattr(type(value), it) for it in ("state_dict", "load_state_dict"))
+        return id(value) in self._places and id(value) not in self._elsewhere and all(methods)
+
+    def trace(self, value: Any, of_a_buffer: bool = False, within: tuple[int, ...] = ()) -> Any:
+        """Return something small that changes with the value. An atom is its own."""
+        kind, within = type(value), (*within, id(value))
+        if kind in _ATOMS:
+            return value if value == value else ("nan",)
+        if issubclass(kind, np.generic):
+            return "scalar", value.tobytes()
+        if _is_dense(value) and (of_a_buffer or id(value) not in self._elsewhere):
+            bits = fingerprint(value) if value.nbytes <= MOST_BYTES else version_of(value)
+            return "tensor", value.device.type, value.shape, bits
+        if issubclass(kind, np.ndarray) and value.flags.writeable:
+            is_small = value.nbytes <= MOST_BYTES and kind is np.ndarray
+            sample = value if is_small else value.flat[:: 1 + value.size // 2**10]
+            return "array", value.shape, crc32(sample.tobytes())
+        if generators.is_generator(value):
+            return "generator", checksum(generators.state_of(value))
+        if issubclass(kind, (*_SEQUENCES, dict)) and id(value) not in within[:-1]:
+            items = _items(value)
+            if len(items) <= MOST_MEMBERS:
+                return kind, tuple(self.trace(it, within=within) for it in items)
+            if {*map(type, items)} <= _ATOMS:
+                return kind, checksum(items)
+            ends = [*items[: MOST_MEMBERS // 2], *items[-MOST_MEMBERS // 2 :]]
+            return kind, hash((*map(id, items),)), self.trace(ends, within=within)
+        if self.has_own_state(value) and (state := _state_of(value)) is not None:
+            return "state", *map(self.trace, state.values())
+        return "object", self._places.get(id(value), id(value))
+
+    def encode(self, value: Any, most_bytes: int, of_a_buffer: bool = False) -> Any:
+        self._spare = most_bytes
+        try:
+            return self._encode(value, of_a_buffer)
+        except RecursionError:
+            raise Unsavable(value, "an object that holds itself") from None
+
+    def _encode(self, value: Any, of_a_buffer: bool = False) -> Any:
+        kind, place = type(value), self._places.get(id(value))
+        if kind in _ATOMS:
+            return value
+        self._spend(value, _BYTES_OF_A_MEMBER)
+        if place and id(value) in self._elsewhere and not of_a_buffer:
+            return "same", place, None
+        if _is_dense(value):
+            self._spend(value, value.nbytes)
+            cells = value.tolist() if 0 < value.numel() <= MOST_MEMBERS else value.detach()
+            learns = value.is_leaf and value.requires_grad
+            return "tensor", place, (cells, value.dtype, value.is_cpu, learns)
+        if issubclass(kind, np.generic) or (kind is np.ndarray and not value.dtype.hasobject):
+            self._spend(value, value.nbytes)
+            is_small = 0 < value.size <= MOST_MEMBERS and value.dtype.kind in "biufc"
+            cells = value.tolist() if is_small else np.array(value)
+            return (
+                "array",
+                place,
+                (cells, value.dtype.str if is_small else None, kind is not np.ndarray),
+            )
+        if generators.is_generator(value):
+            return "generator", place, (_generators_kind(value), generators.state_of(value))
+        if issubclass(kind, PurePath | datetime):
+            return "path" if issubclass(kind, PurePath) else "time", None, str(value)
+        if issubclass(kind, Enum):
+            return "member", None, (kind.__module__, kind.__qualname__, value.name)
+        if issubclass(kind, (*_SEQUENCES, dict)):
+            return self._encode_items(value, place)
+        if self.has_own_state(value) and (state := _state_of(value)) is not None:
+            spare, self._spare = self._spare, sys.maxsize
+            content, self._spare = self._encode(state), spare
+            return "state", place, content
+        if place is not None:  # its attributes are looked at by themselves
+            return "same", place, None
+        if issubclass(kind, nn.Module) or type(getattr(value, "__dict__", None)) is not dict:
+            raise Unsavable(value, f"a {kind.__name__}")
+        return "object", None, (_name_of(value), self._encode(vars(value)))
+
+    def _encode_items(self, value: Any, place: str | None) -> Any:
+        items, kind = _items(value), type(value)
+        self._spend(value, 8 * len(items))
+        items = items if {*map(type, items)} <= _ATOMS else [*map(self._encode, items)]
+        place = None if issubclass(kind, tuple | frozenset) else place
+        extra = getattr(value, "maxlen", None) if kind is deque else None
+        if kind is defaultdict and value.default_factory in _KINDS.values():
+            extra = value.default_factory.__name__
+        return "items", place, (None if place else _name_of(value), items, extra)
+
+    def _spend(self, value: Any, size: int) -> None:
+        self._spare -= size
+        if self._spare < 0:
+            raise Unsavable(value, "too large")
+
+    def decode(self, form: Any, device: torch.device, like: Any = None) -> Any:
+        """Raises LookupError if the code no longer has what it needs. It replaces `like`."""
+        if type(form) is not tuple:
+            return form
+        kind, place, content = form
+        old: Any = self._objects[place] if kind in ("same", "state") else self._objects.get(place)
+        match kind:
+            case "tensor":
+                return _tensor(old, device, *content)
+            case "array":
+                array = np.array(content[0], content[1])
+                if (getattr(old, "shape", None), getattr(old, "dtype", None)) != (
+                    array.shape,
+                    array.dtype,
+                ):
+                    return array[()] if content[2] else array
+                np.copyto(old, array)
+            case "generator":
+                old = old if generators.is_generator(old) else _generator(content[0], device)
+                generators.set_state(old, content[1])
+            case "path":
+                return Path(content)
+            case "time":
+                return datetime.fromisoformat(content)
+            case "member":
+                return _class(content[0], content[1], wanted=Enum)[content[2]]
+            case "items":
+                return self._decode_items(old if place else None, like, device, *content)
+            case "state":
+                old.load_state_dict(self.decode(content, device))
+            case "object":
+                vars(old := _blank(_class(*content[0]))).update(self.decode(content[1], device))
+        return old
+
+    def _decode_items(
+        self, old: Any, like: Any, device: torch.device, name: Any, items: list[Any], extra: Any
+    ) -> Any:
+        if old is None:
+            kind = _class(*name) if name else type(like)
+            if not issubclass(kind, (*_SEQUENCES, dict)):
+                raise LookupError(kind)
+            if issubclass(kind, tuple | frozenset):
+                base: Any = tuple if issubclass(kind, tuple) else frozenset
+                return base.__new__(kind, [self.decode(it, device) for it in items])
+            old = deque(maxlen=extra) if kind is deque else _blank(kind)
+            if kind is defaultdict:  # a function of the user's is taken from its predecessor
+                old.default_factory = _KINDS.get(extra) or getattr(like, "default_factory", None)
+        if not isinstance(old, dict):
+            members = [self.decode(it, device) for it in items]
+            old.clear()
+            (old.update if isinstance(old, set) else old.extend)(members)
+            return old
+        made: Callable[[], Any] = getattr(old, "default_factory", None) or type(None)
+        keys = [self.decode(it, device) for it in items[: len(items) // 2]]
+        pairs = zip(keys, items[len(keys) :], strict=True)
+        values = [self.decode(it, device, old[k] if k in old else made()) for k, it in pairs]
+        old.clear()
+        for key, value in zip(keys, values, strict=True):
+            old[key] = value
+        return old
+
+
+def _items(value: Any) -> list[Any]:
+    return [*chain(value, value.values())] if isinstance(value, dict) else [*value]
+
+
+def _is_dense(value: Any) -> bool:
+    if type(value) not in (Tensor, nn.Parameter) or is_lazy(value):
+        return False
+    odd = value.is_meta or value.is_nested or value.is_quantized
+    return value.layout == torch.strided and not odd
+
+
+def _state_of(value: Any) -> dict[str, Any] | None:
+    try:
+        return dict(value.state_dict())
+    except Exception:  # it needs arguments, or is not ready
+        return None
+
+
+def _tensor(
+    old: Any, device: torch.device, cells: Any, dtype: torch.dtype, on_cpu: bool, learns: bool
+) -> Tensor:
+    saved = torch.as_tensor(cells, dtype=dtype, device="cpu")
+    if isinstance(old, Tensor) and old.is_leaf and not old.is_inference():
+        if (old.shape, old.dtype) == (saved.shape, dtype):
+            return old.copy_(saved)
+        old.data = saved.to(old.device, copy=True)
+        return old
+    return saved.to("cpu" if on_cpu else device, copy=True).requires_grad_(learns)
+
+
+def _generators_kind(generator: Any) -> str:
+    if isinstance(generator, torch.Generator):
+        return generator.device.type
+    return type(getattr(generator, "bit_generator", generator)).__name__
+
+
+def _generator(kind: str, device: torch.device) -> Any:
+    if kind in _KINDS:
+        return _KINDS[kind]()
+    if bits := next(
+        (it for it in np.random.BitGenerator.__subclasses__() if it.__name__ == kind), None
+    ):
+        return np.random.Generator(bits())
+    return torch.Generator("cpu" if kind == "cpu" else device)
+
+
+def _name_of(value: Any) -> tuple[str, str]:
+    name = type(value).__module__, type(value).__qualname__
+    try:
+        if _class(*name) is type(value):
+            return name
+    except LookupError:
+        pass
+    raise Unsavable(value, f"a {type(value).__name__}")
+
+
+def _class(module: str, name: str, wanted: type | None = None) -> Any:
+    """Return a class of Python's, or one of the user's that is imported already."""
+    if name in _KINDS and _KINDS[name].__module__ == module:
+        return _KINDS[name]
+    found: Any = sys.modules["__main__" if module == "__mp_main__" else module]
+    is_allowed = wanted or is_users_file(getattr(found, "__file__", None) or "<built in>")
+    for part in name.split("."):
+        found = vars(found)[part]
+    if not (is_allowed and isinstance(found, type) and issubclass(found, wanted or object)):
+        raise LookupError(name)
+    return found
+
+
+def _blank(kind: Any) -> Any:
+    base = next(it for it in kind.__mro__ if it.__module__ in ("builtins", "collections", "types"))
+    return base.__new__(kind)

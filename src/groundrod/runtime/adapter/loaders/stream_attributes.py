@@ -1,0 +1,119 @@
+"""What reading a stream changes in the objects that make it up."""
+
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from math import inf
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from ...parallel.changes import MISSING
+from ...parallel.checksum import checksum
+from .attribute_state import AttributeState, State, assign, copied, differ
+
+_MOST_BYTES, _MOST_MEMBERS = 2**20, 2**12
+_CONTAINERS = (list, tuple, set, dict, deque)
+
+
+class StreamAttributes(AttributeState):
+    """Covers the objects that a loader, or a dataset, consists of as this is made."""
+
+    def __init__(self, source: object) -> None:
+        parts = [source.dataset, source.collate_fn] if isinstance(source, DataLoader) else [source]
+        self._root, self._dataset = parts, None
+        self._objects = {path: it for path, it, _ in super()._owners() if self._looks_into(it)}
+        super().__init__(self._root)
+        self._then = self._now()
+        self._samples = {
+            path: _sample(it) for path, it in self._then.items() if path not in self._at_first
+        }
+
+    def _looks_into(self, owner: object) -> bool:
+        is_pythons = type(owner).__module__.partition(".")[0] in sys.stdlib_module_names
+        is_data = isinstance(owner, SimpleNamespace | partial) or not is_pythons
+        return (is_data or type(owner).__module__ == "__main__") and not isinstance(
+            owner, nn.Module
+        )
+
+    def _owners(self) -> Iterator[tuple[str, object, bool]]:
+        return ((path, it, False) for path, it in self._objects.items())
+
+    def _is_wanted(self, value: Any) -> bool:
+        return _size(value) <= _MOST_BYTES
+
+    def _now(self) -> dict[str, Any]:
+        tables = self._objects.items()
+        return {f"{path}.{name}": it for path, each in tables for name, it in [*vars(each).items()]}
+
+    def changed(self) -> list[str]:
+        now, values, first = self._now(), self._values(), self._at_first
+        return [
+            path
+            for path, it in now.items()
+            if (
+                differ(values[path], first[path])
+                if path in values and path in first
+                else it is not self._then.get(path, MISSING)
+            )
+        ]
+
+    def get(self) -> State:
+        """A flag may say that an object has been made, which it must be again."""
+        values, changed = self._values(), self.changed()
+        making = {it.rpartition(".")[0] for it in changed if it not in values}
+        flags = {it for it in changed if type(values.get(it)) is bool}
+        flags = {it for it in flags if it.rpartition(".")[0] in making}
+        return {it: values[it] for it in changed if it in values and it not in flags}
+
+    def set(self, state: State) -> None:
+        for path, value in state.items():
+            owner, _, name = path.rpartition(".")
+            if owner in self._objects:
+                assign(vars(self._objects[owner]), name, copied(value))
+
+    def undo(self, paths: Collection[str] | None = None) -> None:
+        for path in self.changed() if paths is None else paths:
+            owner, _, name = path.rpartition(".")
+            (table := vars(self._objects[owner])).pop(name, None)
+            if path in self._then:
+                table[name] = self._then[path]
+            if path in self._at_first:
+                assign(table, name, copied(self._at_first[path]))
+
+    def iterators(self) -> list[Any]:
+        """Return those that it holds now, and whose place no attribute shows."""
+        held = (it for _, it, _ in self._reachable() if hasattr(type(it), "__next__"))
+        return [it for it in held if not self._looks_into(it)]
+
+    def has_unsaved_edits(self) -> bool:
+        """Tell whether reading has reordered such a thing as a long list."""
+        return any(_sample(self._then[path]) != it for path, it in self._samples.items())
+
+    def reaches(self, objects: Collection[int]) -> bool:
+        found = (it for _, it, _ in self._reachable())
+        return any(id(getattr(it, "__self__", it)) in objects for it in found)
+
+
+def _size(value: Any) -> float:
+    if isinstance(value, _CONTAINERS):
+        members = value.values() if isinstance(value, dict) else value
+        with suppress(RecursionError):
+            return inf if len(value) > _MOST_MEMBERS else sum(8 + _size(it) for it in members)
+        return inf
+    return value.nbytes if type(value) is np.ndarray or _is_dense(value) else 0
+
+
+def _is_dense(value: Any) -> bool:
+    return type(value) is Tensor and not value.is_sparse
+
+
+def _sample(value: Any) -> Any:
+    if type(value) is list:
+        return [*map(id, value[:: 1 + len(value) // 64])]
+    return checksum(value, sampled=True) if type(value) is np.ndarray or _is_dense(value) else None
