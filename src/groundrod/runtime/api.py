@@ -7,14 +7,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .common import hash_seed
 from .common.errors import Refusal
-from .common.project import PACKAGE
+from .common.project import PACKAGE, absolute, home_folder
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningDataModule, LightningModule
@@ -53,22 +53,46 @@ def load(
     `trust` consents to whatever the config and checkpoint of a run from elsewhere call.
     `saved_code` takes the user's modules from the run's own copy.
     """
-    from .common.config.config import as_overrides
     from .common.config.trust import consenting
     from .common.storage.changes import note_of_changes
     from .common.storage.stored_run import open_run
     from .tools.inference.restoring import load_task, with_attributes
 
-    words = [os.fspath(run) if run else "latest", *as_overrides(settings or {})]
-    folder, config = open_run("eval", words, trust, saved_code)
-    if note := note_of_changes(folder, config, "load"):
-        print(note, file=sys.stderr)
-    seed = folder.read_summary().hash_seed
-    if seed is not None and not hash_seed.is_in_use(seed):
-        print(_OTHER_ORDER.format(hash_seed.VARIABLE, seed), file=sys.stderr)
-    with consenting(trust):
-        task = load_task(folder, config, os.fspath(checkpoint) if checkpoint else None)
+    words = _words(run or "latest", settings, home := home_folder())
+    named = _from_here(os.fspath(checkpoint), home) if checkpoint else None
+    with chdir(home), consenting(trust):
+        folder, config = open_run("eval", words, trust, saved_code)
+        if note := note_of_changes(folder, config, "load"):
+            print(note, file=sys.stderr)
+        seed = folder.read_summary().hash_seed
+        if seed is not None and not hash_seed.is_in_use(seed):
+            print(_OTHER_ORDER.format(hash_seed.VARIABLE, seed), file=sys.stderr)
+        task = load_task(folder, config, named)
     return Loaded(task.model, task.data, with_attributes(config.stored_values()))
+
+
+def _words(
+    name: str | os.PathLike[str] | None, settings: Mapping[str, object] | None, home: Path
+) -> list[str]:
+    """Spell a call for the command line of the project's root."""
+    from .common.cells import importable
+    from .common.config.config import as_overrides
+
+    given = _from_here(importable(settings or {}, home), home)
+    return [*([_from_here(os.fspath(name), home)] if name else []), *as_overrides(given)]
+
+
+def _from_here(value: Any, home: Path) -> Any:
+    """A path that leads to something from the working folder keeps that meaning."""
+    if isinstance(value, dict):
+        return {key: _from_here(it, home) for key, it in value.items()}
+    if isinstance(value, list):
+        return [_from_here(it, home) for it in value]
+    is_a_path = isinstance(value, os.PathLike) or (isinstance(value, str) and {*"./\\"} & {*value})
+    with suppress(OSError, ValueError):  # no file can have that name
+        if is_a_path and home != Path.cwd() and (Path(value).exists() or ".." in Path(value).parts):
+            return str(absolute(value))
+    return value
 
 
 def run(
@@ -79,7 +103,6 @@ def run(
     Raises Refusal for bad input, and RuntimeError if the run fails.
     """
     # Imported here, because every command and every rank imports this module.
-    from .common.config.config import as_overrides
     from .common.protocol.channel import CHANNEL_VARIABLE
     from .common.protocol.outcome import Mailbox
     from .common.storage.run_folder import RunFolder
@@ -91,13 +114,17 @@ def run(
             "run() was called while a run imported its module.",
             'indenting that call under `if __name__ == "__main__":`',
         )
-    words = [*([os.fspath(config)] if config else []), *as_overrides(settings or {})]
+    words, paths = (
+        _words(config, settings, home := home_folder()),
+        map(str, map(absolute, sys.path)),
+    )
     mailbox = Mailbox()
     with tempfile.TemporaryDirectory() as scratch, reaper.watching("CALL") as mark:
         stop_file = Path(scratch, "stop")
         environment = os.environ | mark | mailbox.environment | {STOP_FILE_VARIABLE: str(stop_file)}
-        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"}
-        code = _relay([sys.executable, "-m", PACKAGE, "train", *words], environment, stop_file)
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"}
+        command = [sys.executable, "-m", PACKAGE, "train", *words]
+        code = _relay(command, environment, stop_file, home)
     outcome = mailbox.collect()
     if code == 2 and isinstance(outcome.error, Refusal):
         raise outcome.error
@@ -107,10 +134,11 @@ def run(
     return Result(folder.path, folder.read_summary().metrics, folder.chosen_checkpoint())
 
 
-def _relay(command: list[str], environment: dict[str, str], stop_file: Path) -> int:
+def _relay(command: list[str], environment: dict[str, str], stop_file: Path, home: Path) -> int:
     """Run a command, and print its output through Python, where a notebook can show it."""
     process = subprocess.Popen(
         command,
+        cwd=home,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -13,7 +13,6 @@ from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.files import AtomicCheckpointIO
 from .checkpointing.final import FinalCheckpoint
-from .checkpointing.initial_weights import InitialWeights
 from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.reading import saved_step
@@ -30,10 +29,12 @@ from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
 from .helpers.callback import Helpers
 from .helpers.team import Devices
+from .initial_weights import InitialWeights
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
 from .loaders.same_data import SameData
 from .logger import HiddenHyperparameters, NumbersLogger, RunLogger
+from .media.callback import MediaListener
 from .memory_format import LAYOUTS
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
@@ -41,6 +42,7 @@ from .monitor import MonitorCheck
 from .one_model import OneModel
 from .order import in_order
 from .process_setup import RankSetup
+from .profile import Profiling
 from .progress import Progress
 from .review import Reviewer
 from .safeguards.alarm import Alarm
@@ -177,6 +179,7 @@ def _supervise(
     opened: Opened | None,
 ) -> SupervisedTrainer:
     ours = [*ours, Phases(), HiddenHyperparameters(settings.secrets)]
+    ours += [Profiling(), *([MediaListener()] if opened and settings.logs else [])]
     ours += [Progress()] if opened and settings.draws_bar else []
     _add(trainer, settings, files.folder, ours)
     if opened and settings.logs:

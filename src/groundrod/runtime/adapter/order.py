@@ -10,7 +10,6 @@ from lightning.pytorch import Callback
 from .carried_weights import CarriedWeights
 from .checkpointing.best import BestCheckpoint
 from .checkpointing.final import FinalCheckpoint
-from .checkpointing.initial_weights import InitialWeights
 from .checkpointing.outside_files import OutsideFiles
 from .checkpointing.periodic import PeriodicCheckpoint
 from .checkpointing.resume import Resumer
@@ -18,16 +17,19 @@ from .early_stop import EarlyStop
 from .exact_sums import ExactSums
 from .fusing import FusedOptimizers
 from .helpers.callback import Helpers
+from .initial_weights import InitialWeights
 from .length import LengthCheck
 from .loaders.callback import LoaderSetup
 from .loaders.same_data import SameData
 from .logger import HiddenHyperparameters
+from .media.callback import MediaListener
 from .memory_format import ChannelsLast, StandardLayout
 from .metric_pooling import MetricPooling
 from .milestones import Milestones
 from .monitor import MonitorCheck
 from .one_model import OneModel
 from .process_setup import RankSetup
+from .profile import Profiling
 from .progress import Progress
 from .review import Reviewer
 from .safeguards.callback import Safeguards
@@ -63,6 +65,8 @@ BEFORE_THE_USERS = (
     Phases,
     Milestones,  # a resumed run's folder is open before the user's on_train_start logs
     HiddenHyperparameters,
+    MediaListener,  # the user's setup() may log
+    Profiling,
 )
 AFTER_THE_USERS = (
     Progress,

@@ -14,6 +14,7 @@ from ..common.planning.plan import Plan
 from ..common.project import RUNTIME
 from ..parallel import peers
 from .checkpointing.weights import misfit
+from .compat.frozen_batches import allow_frozen_dataclasses
 from .compat.loaders import keep_errors_whole
 from .compat.max_pooling import pool_across_planes
 from .compat.modules import compile_training_step
@@ -32,6 +33,7 @@ def prepare_process(plan: Plan) -> None:
     plan.export()
     quieten(plan.sets_workers)
     keep_errors_whole()
+    allow_frozen_dataclasses()
     keep_sent_storages()
     share_mapped_files()
     # A fork hangs in OpenMP if its parent has used several threads. Ranks raise the count again.
@@ -59,6 +61,7 @@ class RankSetup(Callback):
         if self._run.matmul_precision:
             torch.set_float32_matmul_precision(self._run.matmul_precision)
         keep_sent_storages()  # for its loaders' workers
+        allow_frozen_dataclasses()
         share_mapped_files()
         multiprocessing.set_start_method(self._plan.worker_start_method, force=True)
         if self._plan.worker_start_method == "forkserver":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -42,6 +43,8 @@ class Throughput(Callback):
 
 def count_rows(batch: Any) -> int:
     """Return the length of the batch's first array."""
+    if is_dataclass(batch):
+        batch = [getattr(batch, it.name, None) for it in fields(batch)]
     while isinstance(batch, Mapping | list | tuple) and batch:
         first = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
         if isinstance(first, str):

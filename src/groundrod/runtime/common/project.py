@@ -53,6 +53,12 @@ def checkout(command: str) -> Path:
     return SOURCE.parents[1]
 
 
+def home_folder() -> Path:
+    """Return the project's root from a folder in it, such as notebooks/, or else that folder."""
+    is_inside = Path.cwd().resolve().is_relative_to(SOURCE.parents[1])
+    return SOURCE.parents[1] if is_inside and SOURCE.parent.name == "src" else Path.cwd()
+
+
 def python_module(module: str) -> list[str]:
     """Return the words that run `module` in this environment, activated or not."""
     on_path = shutil.which("python")

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ..adapter.checkpointing.initial_weights import InitialWeights
 from ..adapter.checkpointing.reading import weights_only
 from ..adapter.checkpointing.resumable import check_resumable
+from ..adapter.initial_weights import InitialWeights
 from ..adapter.lent_mesh import lend_mesh
 from ..adapter.process_setup import prepare_process
 from ..adapter.read_files import read_files

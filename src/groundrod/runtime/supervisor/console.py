@@ -1,10 +1,13 @@
 """Everything a run prints goes through here, to the screen and to train.log."""
 
+import atexit
+import os
 import re
 import shutil
 import sys
 import time
 from contextlib import nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
@@ -35,6 +38,14 @@ def _described(progress: EpochProgress) -> str:
     if total and first < done < total:
         line += f", {tqdm.format_interval(seconds * (total - done) / (done - first))} left"
     return line
+
+
+@cache
+def _restore_the_terminal_at_exit() -> None:
+    if sys.platform != "win32" and os.isatty(0):
+        import termios
+
+        atexit.register(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
 
 
 class Console:
@@ -134,6 +145,13 @@ class Console:
                 postfix=metrics,
             )
             self._draw(bar[:width])
+
+    def make_way(self) -> None:
+        """A debugger writes to the terminal itself. If it is killed, it leaves that in its mode."""
+        self._draw("")
+        soon = time.monotonic() + 1
+        self.screen.catch_up(lambda: time.monotonic() > soon)
+        _restore_the_terminal_at_exit()
 
     def _draw(self, bar: str) -> None:
         if bar or self._bar_width:

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..common.config import trust
+from ..common.config.secrets import masked
 from ..common.errors import Refusal
 from ..common.protocol.messages import BestSaved, OpenRun, Review, ScriptsFit, TaskDescribed
 from ..common.storage.atomic_write import write_text
+from ..common.storage.media import Entry
 from ..common.storage.metrics_file import MetricsFile, logged_name
 from ..common.storage.run_folder import RunFolder
 from ..common.storage.summary import Best, Fit, Script, Status, Summary
 from ..version import VERSION
+from .gallery import Gallery
 from .kept_inputs import KeptInputs
 from .provenance import Launch, repeat_command
 from .reports.curves import Series
@@ -71,6 +74,8 @@ class Recorder:
         self._early: list[tuple[int | None, dict[str, float]]] = []
         self._tested: dict[str, float] = {}
         self._board: Any = None
+        self._gallery = Gallery(lambda text: masked(text, config.secrets.spellings()))
+        self.latest: dict[str, float] = {}
         self._in_checkpoint: BestSaved | None = None
         self._fit: Fit | None = None
         self.repeating = False  # while a script passes a fit that the run has left behind
@@ -102,6 +107,7 @@ class Recorder:
 
     def read_metrics(self, rows: int, give_up: Callable[[], bool]) -> bool:
         """Take in the rows from before the checkpoint. The later ones will be trained again."""
+        self._gallery.read(self.folder.media, rows)
         for columns in self._metrics.scan(rows):
             if give_up():
                 return False
@@ -216,6 +222,15 @@ class Recorder:
         self._summary.metrics |= metrics
         self._write_summary_if_due()
 
+    def show(self, entry: Entry) -> None:
+        if not self.repeating:
+            if entry.step is not None:
+                entry.step = (
+                    self._summary.global_step if self.testing else self._in_the_run(entry.step)
+                )
+            entry.logged_after = self._metrics.rows
+            self._gallery.add(entry)
+
     @property
     def best(self) -> Best | None:
         return self._summary.best
@@ -236,6 +251,7 @@ class Recorder:
     def secure(self, global_step: int) -> int:
         """Put metrics.csv on the disk before a checkpoint, and return its number of rows."""
         self._metrics.sync()
+        self._gallery.write(self.folder.media)
         self.reach(global_step)
         return self._metrics.rows
 
@@ -247,12 +263,15 @@ class Recorder:
         if self._board:
             self._board.close()
         settings = self._config.stored_values()
-        write_report(self.folder, self._summary, settings, self._series, self.review, self.repeat)
+        self._gallery.write(self.folder.media)
+        shown = self.review, self.repeat, self._gallery.by_name
+        write_report(self.folder, self._summary, settings, self._series, *shown)
 
     def result(self) -> dict[str, float]:
         """Return the test's metrics; without a test, the monitor's best, or else all last ones."""
         best = self._summary.best
-        return self._tested or ({best.metric: best.value} if best else self._summary.last_values)
+        last = self.latest | self._summary.last_values
+        return self._tested or ({best.metric: best.value} if best else last)
 
     def _best(self) -> Best | None:
         """Return what best.ckpt holds. A run that saves none has its best logged value."""

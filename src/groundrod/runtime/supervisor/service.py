@@ -80,6 +80,8 @@ class Service:
                 stalled = self._watchdog.stalled_at is not None
                 event.answer(message, messages.Orders(self._shutdown.requested, stalled))
                 return
+            case messages.Debugging(pid, holds):
+                (self._watchdog.debugged.add if holds else self._watchdog.debugged.discard)(pid)
             case messages.Failed(error, blame, crash, exit_code):
                 self._shutdown.fail(error, blame, exit_code, crash)
             case messages.Mismatched(rank, line):

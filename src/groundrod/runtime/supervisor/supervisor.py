@@ -22,6 +22,7 @@ from ..common.protocol import messages
 from ..common.protocol.channel import Delivery
 from ..common.protocol.messages import Blame
 from ..common.storage.changes import note_of_changes, saved_code
+from ..common.storage.media import Entry
 from ..common.storage.stored_run import run_that_holds
 from . import reaper
 from .conclusion import conclude
@@ -38,7 +39,13 @@ from .select_run import select_run
 from .service import Service
 from .watchdog import Watchdog
 
-_WORTH_KEEPING = (messages.MetricsLogged, messages.BestSaved, messages.Warned, messages.Bound)
+_WORTH_KEEPING = (
+    messages.MetricsLogged,
+    messages.MediaLogged,
+    messages.BestSaved,
+    messages.Warned,
+    messages.Bound,
+)
 _MOST_EVENTS = 1000  # then ranks that log faster than their rows are recorded must wait
 
 
@@ -82,6 +89,7 @@ class Supervisor(Service):
         self._inputs = KeptInputs(self._console.secrets, saved_code(config))
         self._launcher = (self._cluster and self._cluster.owner) or None
         self._recorder: Recorder | None = None
+        self._early_media: list[Entry] = []  # a script may use the finder before its fit
         self._opened: messages.Opened | None = None
 
     def run(self) -> int:
@@ -228,6 +236,8 @@ class Supervisor(Service):
                 self._console.show(notice)
             case messages.MetricsLogged(step, metrics):
                 self._recording.log(step, metrics)
+            case messages.MediaLogged(entry):
+                (self._recorder.show if self._recorder else self._early_media.append)(entry)
             case messages.BestSaved():
                 self._recording.note_best(notice)
             case messages.Unsaved(rank, unsaved):
@@ -267,8 +277,12 @@ class Supervisor(Service):
                 judge = self._trial.judge if self._trial else None
                 self._shutdown.early = self._shutdown.early or not (judge and judge(question))
                 delivery.answer(question, not self._shutdown.early)
-            case messages.TrainingEnded(step):
+            case messages.Debugging():
+                self._console.make_way()
+                delivery.answer(question, None)
+            case messages.TrainingEnded(step, latest):
                 self._recording.reach(step)
+                self._recording.latest = latest
                 delivery.answer(question, None)
             case messages.Failed() | messages.Mismatched():
                 delivery.answer(question, None)
@@ -289,6 +303,8 @@ class Supervisor(Service):
         if not recorder.read_metrics(request.rows, give_up=lambda: self._shutdown.requested):
             return None
         wandb_line, self._recorder = recorder.start_wandb(), recorder
+        for entry in self._early_media:
+            recorder.show(entry)
         folder, start = recorder.folder.path, self._selection.checkpoint
         resumed = self._selection.resumed is not None
         since = f", resumed from {start.name if start else 'the start'}" if resumed else ""

@@ -36,6 +36,7 @@ class Watchdog:
         self.busy = self._busy_elsewhere = 0  # these grow while a rank does something slow
         self.suspects: dict[int, Suspect] = {}
         self.stalled_at: float | None = None  # from then on, the ranks send their stacks
+        self.debugged: set[int] = set()  # the processes that a debugger holds
         self._timeout = timeout
         self._ranks: dict[int, _Rank] = {}
         self._now = self._excused = 0.0  # on a clock that skips sleep and Ctrl-Z
@@ -63,6 +64,8 @@ class Watchdog:
         self._now += min(seconds, 1)
         if death := self.death():
             return death
+        if any(map(is_alive, self.debugged)):
+            self._excuse()
         quiet = self._stalled(self._timeout, seconds) if self._timeout else None
         if not (self._timeout and (quiet or theirs)):
             self.stalled_at, self.suspects = None, {}

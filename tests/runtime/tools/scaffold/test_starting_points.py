@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import sys
 import tomllib
 from importlib import import_module
@@ -54,6 +55,9 @@ def test_table_classifies_and_needs_no_data_to_predict():
     assert train()["test/acc"] > 0.95
     assert "sold, 2 classes; numbers: area, rooms" in Path("run/train.log").read_text()
     sample.unlink()
+    command("export", "run", "--format=safetensors")
+    facts = json.loads(Path("run/model.json").read_bytes())
+    assert (facts["class_names"], [*facts["data"]["categories"]]) == (["no", "yes"], ["district"])
     rows = predict("price;district;age;rooms;area\n200;hills;;3;80,5\n600;unheard of;10;3;80\n")
     assert [(it["file"], it["row"], it["class"]) for it in rows] == [
         ("new.csv", "1", "yes"),
@@ -105,7 +109,9 @@ def test_text_learns_and_fine_tunes_from_a_folder():
     sample.write_text(sample.read_text() + '"so so",neutral\n' * 9)
     words = ["model.name=local", "model.lr=0", "trainer.max_steps=1", "run.dir=tuned"]
     command("train", "configs/mine.yaml", *words)
+    shutil.rmtree("local")
     tuned = groundrod.load("tuned").model
+    assert tuned.tokenizer.get_vocab() == model.tokenizer.get_vocab()
     torch.testing.assert_close(tuned.net.bert.state_dict(), model.net.bert.state_dict())
     assert tuned.class_names == ["negative", "neutral", "positive"]
 

@@ -16,7 +16,7 @@ from ..compat.trainer import callbacks_of
 from ..state import parts
 from ..state.held import LOADING, Held, is_environment
 from ..state.parts import Slot
-from .value_forms import MOST_BYTES, Forms, Unsavable
+from ..state.value_forms import MOST_BYTES, Forms, Unsavable
 
 _MADE_ANEW = (*LOADING, IOBase, Logger)  # by each launch, so nobody misses them
 _SAVING = ("on_save_checkpoint", "state_dict", "get_extra_state")

@@ -132,6 +132,8 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
             writer().then(self.files.forget_journal)
         self.best_model_path = self.last_model_path = str(self._path)
         self._position, self._saved_at = None, time.monotonic()
+        for listener in loop_events.listeners(trainer):
+            listener.after_saving()
         if stop:
             writer().finish()
             call_interrupt_hooks(trainer)

@@ -1,15 +1,15 @@
 """Bring back the attributes that training has changed, unless the user's own hooks do."""
 
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, TypedDict
-from unittest.mock import patch
 
 from lightning.pytorch import Trainer
 
 from ...parallel import peers
 from ...parallel.checksum import checksum
 from ..compat import loop_events
+from ..compat.assignments import hearing_assignments
 from ..state.held import Held
 from .baseline import Baseline
 
@@ -88,14 +88,10 @@ class PlainState(loop_events.LoopListener):
         self._lost, self._earlier = own["lost"], Baseline(self._trainer)
         objects, wanted = self._earlier.held.objects, {it.rpartition(".")[0] for it in self._saved}
         owners = {id(objects[path]): path for path in wanted & objects.keys()}
-        for kind in {type(objects[path]) for path in owners.values()}:
-
-            def note(owner: Any, name: str, value: Any, stock: Any = kind.__setattr__) -> None:
-                self._users.add(f"{owners.get(id(owner))}.{name}")
-                stock(owner, name, value)
-
-            with suppress(TypeError):  # a class of Python's own
-                self._loading.enter_context(patch.object(kind, "__setattr__", note))
+        self._loading = hearing_assignments(
+            {type(objects[path]) for path in owners.values()},
+            lambda owner, name: self._users.add(f"{owners.get(id(owner))}.{name}"),
+        )
 
     def end_loading(self) -> None:
         self._loading.close()

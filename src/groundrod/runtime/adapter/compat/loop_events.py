@@ -56,6 +56,7 @@ class LoopListener:
     def before_train_end(self) -> None: ...  # before on_train_end
     def after_train_end(self) -> None: ...
     def before_saving(self) -> None: ...  # of last.ckpt, on all ranks
+    def after_saving(self) -> None: ...
     def at_meeting(self) -> None: ...  # of hogwild's workers, when one has called it
 
 

@@ -16,7 +16,7 @@ from ...parallel.checksum import checksum
 from ...parallel.dealt_stream import DealtStream
 from ...parallel.random_streams import seed_of
 from ...parallel.readers import StreamReader
-from ..checkpointing.value_forms import MOST_BYTES, Forms
+from ..state.value_forms import MOST_BYTES, Forms
 from .attribute_state import State, differ
 from .stream_attributes import StreamAttributes
 from .stream_marks import Marking, OwnState, WorkersMarks, holder_of

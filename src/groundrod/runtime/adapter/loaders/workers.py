@@ -15,6 +15,7 @@ from ...common.processes import ignore_terminal
 from ...parallel.checksum import checksum
 from ...parallel.random_streams import seed_stream
 from ...parallel.readers import StreamSeed
+from ..compat.debugger import allow_debuggers
 from ..compat.loaders import (
     copy_of,
     keep_errors_whole,
@@ -91,6 +92,7 @@ def _start_worker(
     ignore_terminal()
     signal.signal(signal.SIGTERM, _exit_later)
     keep_errors_whole()
+    allow_debuggers()
     if forked and (info := get_worker_info()):
         reopen_inherited({"dataset": info.dataset})
     seed_worker(rank, users_init, worker)

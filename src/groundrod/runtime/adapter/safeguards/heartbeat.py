@@ -21,6 +21,7 @@ from ...common.protocol.channel import ask, is_answered_here
 from ...common.protocol.messages import Beat, Phase
 from ...common.user_code import own_stack, users_line
 from ..compat import loop_events, stacks
+from ..compat.debugger import allow_debuggers
 from .waiting import Waiting, waiting_place
 
 _SECONDS_BETWEEN_BEATS = 0.25
@@ -63,6 +64,7 @@ class Heartbeat:
         ignore_terminal()
         signal.signal(signal.SIGTERM, self._on_sigterm)
         ask(self._beat())
+        allow_debuggers()
         if self._thread.ident is None:
             self._thread.start()
 

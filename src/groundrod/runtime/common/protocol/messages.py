@@ -12,6 +12,7 @@ from ..collectives import Wait
 from ..config.config import Config
 from ..errors import Refusal
 from ..planning.plan import Plan
+from ..storage.media import Entry
 from ..storage.summary import Script
 
 Answer = TypeVar("Answer")
@@ -160,6 +161,19 @@ class MetricsLogged(Notice):
 
 
 @dataclass(frozen=True)
+class MediaLogged(Notice):
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Debugging(Question[None]):
+    """A debugger has taken hold of a process, or has let it go."""
+
+    pid: int
+    holds: bool
+
+
+@dataclass(frozen=True)
 class BestSaved(Notice):
     """best.ckpt holds this value of run.monitor."""
 
@@ -208,6 +222,7 @@ class Halted(Notice):
 @dataclass(frozen=True)
 class TrainingEnded(Question[None]):
     global_step: int
+    latest: dict[str, float]  # values that the logs may lack, for the run's last line
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class RunFolder:
         self.metrics = path / "metrics.csv"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
+        self.media = path / "media.json"
         self.log = path / "train.log"
         self.packages = path / "packages.txt"
         self.patch = path / "uncommitted.patch"
@@ -118,7 +119,7 @@ class RunFolder:
 
     def in_the_way(self) -> list[Path]:
         paths = [self.summary, self.checkpoints, self.report, self.packages, self.patch]
-        paths += (self.random, self.tensorboard)
+        paths += (self.random, self.tensorboard, self.media)
         if not (self.path / ".lock").exists():  # else a launch was killed before its first summary
             paths += (self.config, self.plan, self.metrics, self.log, self.code)
             paths.append(self.path / "wandb")

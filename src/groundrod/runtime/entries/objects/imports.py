@@ -39,6 +39,12 @@ def import_target(config: Config, place: Place) -> Any:
     label, path = config.origins.label(place.key), place.value
     if not is_dotted(path):
         raise Refusal(f"{label} must be a dotted class path such as my_file.MyClass, not {path!r}.")
+    if path.startswith("__main__."):
+        raise Refusal(
+            f"{label}: {path} is in a notebook's cell or in a script, and a file can't name that.",
+            f"giving the class to run(), as in {{{place.key!r}: {path.rpartition('.')[2]}}}, or "
+            "putting it into a module with %%writefile",
+        )
     target: Any
     target, owner = _longest_module(config, label, path.rpartition(".")[0])
     for name in path.removeprefix(f"{owner}.").split("."):

@@ -14,6 +14,7 @@ from ...adapter.compat.repeated_writes import RepeatedWrites
 from ...adapter.compat.strategy_settings import saving_whole_files
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
 from ...adapter.lent_mesh import lending_mesh
+from ...adapter.media.callback import listen_to_the_finder
 from ...adapter.read_files import read_files
 from ...adapter.safeguards import heartbeat
 from ...adapter.sharded_strategy import Sharding
@@ -57,6 +58,7 @@ class ScriptRun:
         config = self._config
         read_files().begin()
         program.prepare(config)
+        listen_to_the_finder()
         if self._rank:
             os.environ["WANDB_MODE"] = "disabled"  # or each rank would start a run of its own
         self._planner = Planner(config, self._variation)

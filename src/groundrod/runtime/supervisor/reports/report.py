@@ -7,10 +7,12 @@ import yaml
 
 from ...common.planning.plan import Plan
 from ...common.protocol.messages import Review
+from ...common.storage.media import Entry
 from ...common.storage.metrics_file import logged_name
 from ...common.storage.run_folder import RunFolder
 from ...common.storage.summary import Summary
-from .chart import Chart, Line
+from .axes import Axis
+from .chart import Chart, Dot, Line
 from .curves import Point, Series
 from .goals import declared_directions, goal_of
 from .pages import render, write_own_page
@@ -23,6 +25,7 @@ def write_report(
     metrics: Mapping[str, Series],
     review: Review | None,
     repeat: str = "",
+    media: Mapping[str, list[Entry]] | None = None,
 ) -> None:
     """`repeat` is the command that repeats the run."""
     series = {name: it for name, it in metrics.items() if name not in ("step", "epoch")}
@@ -45,9 +48,22 @@ def write_report(
         charts=[Chart.of_lines(line.name, [line]) for line in lines if len(line.points) > 1],
         pictures=sorted([*folder.path.glob("*.gif"), *folder.path.glob("*.png")]),
         review=review,
+        media=media or {},
+        finder_chart=_finder_chart,
         plan=Plan.from_json(folder.plan.read_bytes()),
         config=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
         repeat=repeat,
         origin_files=[path.name for path in (folder.packages, folder.patch) if path.exists()],
     )
     write_own_page(folder.report, page)
+
+
+def _finder_chart(entry: Entry) -> Chart:
+    x = Axis.over((rate for rate, _ in entry.curve), log=True)
+    y = Axis.over(loss for _, loss in entry.curve)
+    dots = [
+        Dot(*it, f"suggested: {it[0]:.3g}", "best")
+        for it in entry.curve
+        if it[0] == entry.suggested
+    ]
+    return Chart("loss", "learning rate", x, y, [Line("loss", entry.curve)], dots)

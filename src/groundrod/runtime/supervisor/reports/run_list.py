@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from ...common.project import short_path
 from ...common.storage.run_folder import RunFolder
 from .goals import Goal
 from .run_view import RunView, Score, as_words, differing_keys, shared_goal, shown_settings
-from .table import table
+from .table import table, wrapped_table
 from .versions import by_version, listed
 
-_MODULE = "model._target_"
+_MODULE, _DATA = "model._target_", "data._target_"
 
 
 @dataclass
@@ -25,12 +25,13 @@ class Entry:
     name: str
     status: str
     score: Score | None = None
-    module: str = ""  # only if the runs have several
+    module: str = ""  # only if the runs of its task have several
     settings: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
     version: int = 1  # of the code and data, among the runs of its ranking
     differs_in: Sequence[str] = ()  # from the versions before it
     folder: Path | None = None
+    task: str = ""  # what makes its data
     job: str | None = None  # SLURM's, while it is queued or running
 
 
@@ -56,12 +57,16 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
             entry.problem = refusal.problem
         rankings[goal].append(entry)
     for goal, entries in rankings.items():
-        newest_first = [run for run in reversed(runs) if (asked or run.goal) == goal]
-        for number, version in enumerate(by_version(newest_first), 1):
-            for run in version.runs:
-                listing[run].version, listing[run].differs_in = number, version.causes
+        tasks = defaultdict(list)
+        for run in (it for it in reversed(runs) if (asked or it.goal) == goal):
+            tasks[listing[run].task].append(run)
+        for newest_first in tasks.values():
+            for number, version in enumerate(by_version(newest_first), 1):
+                for run in version.runs:
+                    listing[run].version, listing[run].differs_in = number, version.causes
         if goal:
             _sort(entries, goal)
+        entries.sort(key=lambda it: -[*tasks].index(it.task))  # the latest is nearest to the prompt
     if unreadable:
         rankings[next(reversed(rankings), None)] += unreadable
     return rankings
@@ -89,17 +94,28 @@ def _asked_goal(metric: str, direction: Direction | None, runs: list[RunView]) -
 
 def _entries(runs: list[RunView]) -> list[Entry]:
     """Compare each run with those of its module. Between modules nearly everything differs."""
-    peers = defaultdict(list)
+    peers, modules = defaultdict(list), defaultdict(set)
     for run in runs:
-        peers[_module(run)].append(run)
+        peers[_module(run), _task(run)].append(run)
+        modules[_task(run)].add(_module(run))
     keys = {module: differing_keys(its_runs) for module, its_runs in peers.items()}
     entries = []
     for run in runs:
         module = _module(run)
-        short = module if run.summary.script else ".".join(module.split(".")[-2:])
-        short = short if len(peers) > 1 else ""
-        entries.append(Entry(run.name, run.status, None, short, shown_settings(run, keys[module])))
+        short = _short(run, module) if len(modules[_task(run)]) > 1 else ""
+        entry = Entry(
+            run.name, run.status, None, short, shown_settings(run, keys[module, _task(run)])
+        )
+        entries.append(replace(entry, task=_task(run)))
     return entries
+
+
+def _short(run: RunView, module: str) -> str:
+    return module if run.summary.script else ".".join(module.split(".")[-2:])
+
+
+def _task(run: RunView) -> str:
+    return str(run.settings.get(_DATA) or _module(run))
 
 
 def _module(run: RunView) -> str:
@@ -111,8 +127,9 @@ def describe(rankings: Rankings) -> str:
     parts = [
         (goal, [*entries])
         for goal, ranking in rankings.items()
-        for _, entries in groupby(ranking, key=lambda it: it.version)
+        for _, entries in groupby(ranking, key=lambda it: (it.task, it.version))
     ]
+    has_tasks = len({entries[0].task for _, entries in parts} - {""}) > 1
     for goal, entries in parts:
         ranked = f"{goal}, best first" if goal else "metric"
         rows = [["run", "status", ranked, "settings"]]
@@ -122,7 +139,8 @@ def describe(rankings: Rankings) -> str:
             rows.append([it.name, status, value, it.problem or _differences(it)])
         causes = entries[0].differs_in
         heading = table([[f"Ranked apart, as they differ in {listed(causes)}:"]]) + "\n"
-        tables.append(heading * bool(causes) + table(rows))
+        task = table([[f"{entries[0].task}:"]]) + "\n" if has_tasks and entries[0].task else ""
+        tables.append(task + heading * bool(causes) + wrapped_table(rows))
     return "\n\n".join(tables) or "There is no run in runs/."
 
 
@@ -143,6 +161,7 @@ def to_json(rankings: Rankings) -> str:
             "settings": json.loads(json.dumps(it.settings), parse_constant=str),
             "problem": it.problem,
             "version": it.version,
+            "task": it.task or None,
             **({"job": it.job} if it.job else {}),
         }
         for goal, entries in rankings.items()

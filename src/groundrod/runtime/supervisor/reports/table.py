@@ -1,6 +1,7 @@
 """Tables for the terminal."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import wrap
 
 Rows = Sequence[Sequence[str]]
 
@@ -12,6 +13,17 @@ def table(rows: Rows) -> str:
     rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def wrapped_table(rows: Rows) -> str:
+    """The last column goes on in further lines, to fit a screen."""
+    taken = sum(max(map(len, column)) + 2 for column in [*zip(*rows, strict=True)][:-1])
+    lines = []
+    for *cells, last in rows:
+        printable = last if last.isprintable() else ascii(last)
+        first, *rest = wrap(printable, max(_WIDTH - taken, 30), break_on_hyphens=False) or [""]
+        lines += [[*cells, first], *([*[""] * len(cells), it] for it in rest)]
+    return table(lines)
 
 
 def narrow_tables(rows: Rows) -> Iterator[str]:

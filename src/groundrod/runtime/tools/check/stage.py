@@ -140,6 +140,8 @@ class _TakeService(Service):
             case messages.TrainingStarted() | messages.TrainingEnded() | messages.FitReturned():
                 self._trained = True
                 delivery.answer(message, None)
+            case messages.Debugging():
+                delivery.answer(message, None)
             case messages.Failed() if message.blame <= Blame.CAUSE:
                 self._shutdown.end_within(0)
             case messages.Finished():

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 
 from ...common.config.config import Config
 from ...common.errors import Refusal, UnknownConfig, UnknownKey
@@ -106,6 +107,13 @@ class Pool:
         if trial.status == "failed":
             if isinstance(error, SPOILS_ALL):
                 raise error
-            first_line = str(error).partition("\n")[0]
-            line += f": {first_line} See {short_path(trial.log)}"
+            line += f": {_gist(str(error))} See {short_path(trial.log)}"
         self.say(line)
+
+
+def _gist(error: str) -> str:
+    """Return an error's first line, with the exception that ends its traceback."""
+    before, found, frames = error.rpartition("Traceback (most recent call last):\n")
+    raised = next((it for it in frames.splitlines() if it[:1].strip()), "") if found else ""
+    first = (before or error).partition("\n")[0]
+    return f"{first} {shorten(raised, 200)}." if raised else first

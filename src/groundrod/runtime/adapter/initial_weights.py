@@ -8,15 +8,15 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from ...common.errors import Refusal
-from ...common.project import short_path
-from ..compat.modules import COMPILED_PREFIX, without_wrappers
-from ..compat.strategies import SHARDING
-from ..sharded_strategy import Sharding
-from . import shards
-from .parts import Parts
-from .reading import read_checkpoint
-from .weights import match_keys, plainly_named, require_fit
+from ..common.errors import Refusal
+from ..common.project import short_path
+from .checkpointing import shards
+from .checkpointing.init_parts import Parts
+from .checkpointing.reading import read_checkpoint
+from .checkpointing.weights import match_keys, plainly_named, require_fit
+from .compat.modules import COMPILED_PREFIX, without_wrappers
+from .compat.strategies import SHARDING
+from .sharded_strategy import Sharding
 
 
 class InitialWeights(Callback):

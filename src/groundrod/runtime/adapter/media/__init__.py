@@ -1,0 +1,1 @@
+"""Pass on what the user's code logs besides numbers, for the report."""
