@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
+import logging
 import os
 import platform
 import shutil
@@ -156,6 +157,14 @@ def run_command(*arguments, fault=None, deadline=60):
         code = wait(launch(arguments, log.fileno(), fault), deadline)
         log.seek(0)
         return code, log.read().decode()
+
+
+def show_lightnings_log(monkeypatch):
+    """Its handlers hold the stream that pytest had as they were imported."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        for handler in logging.getLogger(name).handlers:
+            if type(handler) is logging.StreamHandler:
+                monkeypatch.setattr(handler, "stream", sys.__stderr__)
 
 
 def summary(folder):

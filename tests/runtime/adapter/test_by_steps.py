@@ -7,7 +7,7 @@ from beside_one import beside_one, results, train
 from collective_cases import WithoutStatistics
 from torch.utils.data import DataLoader, default_collate
 
-from warm import checkpoint, command, linux
+from warm import checkpoint, command, linux, show_lightnings_log
 
 pytestmark = linux
 
@@ -95,7 +95,8 @@ class Silent(WithoutStatistics):
         return loss
 
 
-def test_a_run_that_logs_nothing_ends_with_its_loss_and_each_notice_comes_once():
+def test_a_run_that_logs_nothing_ends_with_its_loss_and_each_notice_comes_once(monkeypatch):
+    show_lightnings_log(monkeypatch)
     notices = "trainer.precision=bf16-mixed", "trainer.limit_train_batches=1.0"
     output = train(Silent, *notices, "run.batches_per_step=2", ranks=1)
     assert f"finished: last_loss={output.rpartition('loss ')[2].split()[0]}" in output

@@ -100,11 +100,12 @@ class StepProfiler(SimpleProfiler):
             return super().summary()
         totals = {name: sum(it) for name, it in self.recorded_durations.items()}
         hooks = [it for it in totals if it.startswith(("[Callback]", "[Lightning"))]
-        hooks = [it for it in hooks if not it.endswith(("optimizer_step", ".backward"))]
+        around = (".optimizer_step", ".backward", "Profiling.setup")
+        hooks = [it for it in hooks if not it.endswith(around)]
         slowest = sorted(hooks, key=totals.__getitem__, reverse=True)[:_MOST_NAMED]
         lines = [f"  {totals[it]:8.3f} s  {it.partition(']')[2][-100:]}" for it in slowest]
         table, self.table = self.table, ""
-        return "\n".join([*filter(None, [table]), f"slowest hooks of the {self._stage}:", *lines])
+        return "\n".join([*filter(None, [table]), "slowest hooks:", *lines])
 
 
 class Profiling(Callback, loop_events.LoopListener):

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from ..common.errors import Refusal
 
 Hook = Literal[
+    "check_new_run",
     "class_names",
     "describe_data",
     "example_input_array",

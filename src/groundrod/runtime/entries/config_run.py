@@ -55,6 +55,8 @@ def train(config: Config, checkpoint: Path | None, variation: Variation) -> None
     rows = (
         check_resumable(checkpoint, task.model, config.trainer, config.origins) if checkpoint else 0
     )
+    if not checkpoint and (check := task.hook("check_new_run")):
+        check()
     initial_weights = None if checkpoint else find_initial_weights(config, task)
 
     # 4. Have the supervisor make the folder and start the W&B run.

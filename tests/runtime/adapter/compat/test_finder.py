@@ -3,7 +3,7 @@ from pathlib import Path
 from beside_one import train
 from collective_cases import WithoutStatistics
 
-from warm import linux
+from warm import linux, show_lightnings_log
 
 pytestmark = linux
 
@@ -12,7 +12,8 @@ class WithARate(WithoutStatistics):
     lr = 0.01
 
 
-def test_the_finders_curve_is_in_the_report():
+def test_the_finders_curve_is_in_the_report(monkeypatch):
+    show_lightnings_log(monkeypatch)
     finder = "{_target_: lightning.pytorch.callbacks.LearningRateFinder, num_training_steps: 24}"
     output = train(WithARate, f"callbacks.finder={finder}", "trainer.max_epochs=1", ranks=1)
     rate = float(output.partition("Learning rate set to ")[2].split()[0])

@@ -16,7 +16,7 @@ def test_an_images_file_and_caption_are_found():
 @pytest.mark.in_fork
 def test_the_runs_log_and_the_modules_are_overheard_once():
     run, heard = wandb.init(mode="disabled"), []
-    overhear(run, "log", lambda call: heard.append("replaced"))
-    overhear(run, "log", lambda call: heard.append(call.args))
+    overhear(run, "log", lambda stock, data: heard.append("replaced"))
+    overhear(run, "log", lambda stock, data: heard.append(data))
     run.log({"a": 1}), wandb.log({"b": 2})
-    assert heard == [({"a": 1},), ({"b": 2},)]
+    assert heard == [{"a": 1}, {"b": 2}]

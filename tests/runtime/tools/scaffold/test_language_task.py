@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from test_starting_points import new
+from new_tasks import new
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import groundrod
@@ -75,9 +74,3 @@ def test_it_learns_continues_a_prompt_and_is_handed_over():
     assert checkpoint("tuned")["global_step"] == 8
     assert "The miller" in command("predict", "tuned").output
     assert "no language model that can be read" in command(*words, expect=2).output
-
-
-@pytest.mark.thorough
-def test_check_finds_nothing():
-    new("language")
-    assert json.loads(command("check", "configs/mine.yaml", "--json").output)["findings"] == []

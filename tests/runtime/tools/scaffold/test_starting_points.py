@@ -1,36 +1,25 @@
-"""The table and text tasks, as `new` writes them."""
+"""The starting points, as `new` writes them."""
 
 import csv
 import io
 import json
-import os
 import shutil
-import sys
 import tomllib
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from new_tasks import new
 
 import groundrod
 from groundrod.runtime.tools.scaffold import table
-from groundrod.runtime.tools.scaffold.new_task import add_dependencies, write_task
+from groundrod.runtime.tools.scaffold.new_task import add_dependencies
 
 from warm import checkpoint, command, linux, summary
 
 pytestmark = [linux, pytest.mark.in_fork]
-
-
-def new(kind):
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    write_task("mine", Path(), kind)
-    import_module("groundrod.tasks").__path__.append(os.path.abspath("src/groundrod/tasks"))  # noqa: PTH100
-    import_module("groundrod.tasks.mine")  # once, for all the forks
-    sys.argv[1:] = []
-    return Path("src/groundrod/tasks/mine.csv")
 
 
 def train(*settings):
@@ -43,7 +32,7 @@ def predict(text):
     return list(csv.DictReader(io.StringIO(command("predict", "run", "new.csv").output)))
 
 
-@pytest.mark.parametrize("kind", ["table", "text"])
+@pytest.mark.parametrize("kind", ["table", "text", "language"])
 @pytest.mark.thorough
 def test_check_finds_nothing(kind):
     new(kind)

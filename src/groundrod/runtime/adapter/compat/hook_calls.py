@@ -62,7 +62,8 @@ class HookCalls:
             hook = partial(own := getattr(owner, name), *first, **kwargs)
             made = partial(caller, owner, name, hook, args) if caller else partial(hook, *args)
             if is_foreign_hook(own):
-                with self._trainer.profiler.profile(f"[{type(owner).__name__}].{name}"):  # type: ignore[attr-defined]
+                kind = "Callback" if first else "LightningModule"
+                with self._trainer.profiler.profile(f"[{kind}]{type(owner).__name__}.{name}"):  # type: ignore[attr-defined]
                     result = self._observed(owner, name, made)
             else:
                 result = made()

@@ -5,20 +5,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .patching import deferred, replace, wrap
+from .patching import replace, wrap
 
 
 def overhear(experiment: object, method: str, action: Callable[..., Any]) -> None:
-    """`action` gets each call as a `partial`, and makes it. It replaces an earlier one."""
+    """`action` gets the method and then its arguments, and calls it. It replaces an earlier one."""
     if (stock := getattr(experiment, method, None)) is None:
         return
-    if getattr(stock, "wrapper", None) is deferred:
+    if getattr(stock, "wrapper", None) is _through:
         stock.action = action
     else:
-        wrap(experiment, method, deferred, action)
+        wrap(experiment, method, _through, action)
     wandb = sys.modules.get("wandb")
     if method == "log" and wandb and wandb.run is experiment:
         replace(wandb, "log", getattr(experiment, method))
+
+
+def _through(stock: Any, action: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return action(stock, *args, **kwargs)
 
 
 def file_and_caption(media: object) -> tuple[Path | None, str]:

@@ -30,14 +30,14 @@ class MediaListener(Callback):
                     added = partial(self._hear, partial(self._added, method))
                     overhear(logger.experiment, method.__name__, added)
 
-    def _hear(self, entries: Callable[..., Iterator[Entry | None]], call: "partial[Any]") -> Any:
+    def _hear(self, entries: Callable[..., Any], stock: Any, /, *args: Any, **kw: Any) -> Any:
         """One of the methods may call another. What it can't take, it will say itself."""
         was_busy, self._is_busy = self._is_busy, True
         try:
             with suppress(Exception):
-                for entry in () if was_busy else filter(None, entries(*call.args, **call.keywords)):
+                for entry in () if was_busy else filter(None, entries(*args, **kw)):
                     tell(MediaLogged(entry))
-            return call()
+            return stock(*args, **kw)
         finally:
             self._is_busy = was_busy
 

@@ -65,8 +65,13 @@ class Held:
             scopes[type(found[0])] = None
         self._kinds = [*scopes]
         # These come last, since an attribute is the better name for an object.
+        taken = {*roots}
         for scope in {it: None for kind in scopes for it in _users_scopes(kind)}:
-            self._add_table(scope, vars(scope), scope.__name__, _is_special)
+            name = scope.__name__
+            while name in taken:  # by a callback of that class, or as for a file model.py
+                name = f"{'class' if isinstance(scope, type) else 'module'} {name}"
+            taken.add(name)
+            self._add_table(scope, vars(scope), name, _is_special)
         while self._waiting:
             value, slot, path = self._waiting.popleft()
             kind = type(value)  # what a library keeps in a global of the user's is its own affair

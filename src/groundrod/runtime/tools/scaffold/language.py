@@ -71,8 +71,8 @@ class Model(LightningModule):
         self.net: Any = net.float().train()
         self.tokenizer, self.files = tokenizer, packed(settings, tokenizer)
 
-    def setup(self, stage: str) -> None:
-        if self.missing and not any(Path(self.trainer.default_root_dir).glob("checkpoints/*.ckpt")):
+    def check_new_run(self) -> None:
+        if self.missing:
             raise Refusal(self.missing)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

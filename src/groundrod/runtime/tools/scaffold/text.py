@@ -74,12 +74,13 @@ class Model(LightningModule):
         for settings in (self.settings, self.settings.get_text_config()):
             settings.pad_token_id = tokenizer.pad_token_id
 
+    def check_new_run(self) -> None:
+        if self.missing:
+            raise Refusal(self.missing)
+
     def setup(self, stage: str) -> None:
         self.stage = stage
-        if self.missing and stage == "fit":
-            if not any(Path(self.trainer.default_root_dir).glob("checkpoints/*.ckpt")):
-                raise Refusal(self.missing)
-        elif not self.class_names and stage == "fit":
+        if stage == "fit" and not (self.class_names or self.missing):
             data = self.trainer.datamodule  # type: ignore[attr-defined]
             self.build(data.labels, bool(self.name))
             self.require_known_words(data.parts["train"]["text"].tolist()[:1000])
