@@ -28,6 +28,8 @@ class StreamAttributes(AttributeState):
         parts = [source.dataset, source.collate_fn] if isinstance(source, DataLoader) else [source]
         self._root, self._dataset = parts, None
         self._objects = {path: it for path, it, _ in super()._owners() if self._looks_into(it)}
+        if isinstance(source, DataLoader) and type(source) is not DataLoader:
+            self._objects["loader"] = source
         super().__init__(self._root)
         self._then = self._now()
         self._samples = {
