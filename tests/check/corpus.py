@@ -31,10 +31,6 @@ MISTAKES = {
     "reported_mistakes.ClosureHook": ("spawn", "cap_activations"),
     "reported_mistakes.PreloadedOnDevice": ("spawn", "worker"),
     "reported_mistakes.FirstBatchInit": ("ranks", "shift"),
-    "reported_mistakes.PenaltyRamp": ("resume", "batches_seen"),
-    "reported_mistakes.StatelessCallback": ("resume", "slow_weights"),
-    "reported_mistakes.PrivateScheduler": ("resume", "warmup"),
-    "reported_mistakes.UnsavedPrior": ("resume", "class_prior"),
     "reported_mistakes.RootOfZeroDistance": ("learning", "nan"),
     "reported_mistakes.ForgottenTemperature": ("learning", "log_temperature"),
     "reported_mistakes.RewrappedLoss": ("learning", "decoder"),
@@ -48,9 +44,17 @@ MISTAKES = {
     "further_mistakes.SplitTwice": ("ranks", "different data"),
     "further_mistakes.SplitByRank": ("ranks", "different data"),
     "further_mistakes.UnevenStream": ("ranks", "wait for each other"),
-    "further_mistakes.GlobalCounter": ("resume", "STEPS"),
+    "further_mistakes.CountsByAnIterator": ("resume", "in no checkpoint"),
     "further_mistakes.NeverSteps": ("learning", "step()"),
 }
+# Mistakes under stock Lightning, which a resume here puts right.
+REPAIRED = [
+    "reported_mistakes.PenaltyRamp",
+    "reported_mistakes.StatelessCallback",
+    "reported_mistakes.PrivateScheduler",
+    "reported_mistakes.UnsavedPrior",
+    "further_mistakes.GlobalCounter",
+]
 
 
 def tasks_in(module):
@@ -65,6 +69,7 @@ def tasks_in(module):
 
 DESCRIPTIONS = tasks_in("reported_mistakes") | tasks_in("further_mistakes")
 LOOK_ALIKES = tasks_in("reported_correct") | tasks_in("further_correct")
+LOOK_ALIKES |= {name: DESCRIPTIONS.pop(name) for name in REPAIRED}
 
 
 def check(target, *words):

@@ -1,5 +1,7 @@
 """More modules with one mistake each, for the parts of `check` that the others don't reach."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch.utils.data import (
@@ -123,6 +125,19 @@ class GlobalCounter(Classifier):
         global STEPS
         STEPS += 1
         return F.cross_entropy(self(batch[0]) * min(1, STEPS / 50), batch[1])
+
+
+class CountsByAnIterator(Classifier):
+    """Counts its warm-up with an iterator, which no checkpoint can hold."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps = itertools.count(1)
+
+    def on_before_optimizer_step(self, optimizer):
+        share = min(1, next(self.steps) / 50)
+        for group in optimizer.param_groups:
+            group["lr"] = share * optimizer.defaults["lr"]
 
 
 class NeverSteps(Classifier):

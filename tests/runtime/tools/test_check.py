@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import time
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -24,14 +25,13 @@ class Everything(Classifier):
 
     def __init__(self):
         super().__init__()
-        self.scale, self.warmed, self.unused = torch.ones(8), 0, torch.nn.Linear(1, 1)
+        self.scale, self.warmed, self.unused = torch.ones(8), count(1), torch.nn.Linear(1, 1)
 
     def forward(self, x):
         return self.net(x.cuda() * self.scale)
 
     def training_step(self, batch, batch_idx):
-        self.warmed += 1
-        return self.warmed * self.loss(batch)
+        return next(self.warmed) * self.loss(batch)
 
     def on_train_epoch_end(self):
         if self.trainer.is_global_zero:

@@ -108,7 +108,6 @@ def test_mistaken_script_without_a_main_guard():
         ("on any GPU", "return self."),
         ("on Windows and macOS", "pl.Trainer(m"),
         ("on several ranks", "self.warmed "),
-        ("after any resume", "model.warmed"),
     ]
     assert "no main guard" in found[1]["message"]
     assert not files()

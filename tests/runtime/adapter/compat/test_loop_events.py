@@ -26,12 +26,14 @@ class Diary(Callback, LoopListener):
 
     def note(self, name, *arguments):
         self.entries.append(name)
+        return arguments[0] if name == "validates" else None
 
 
 def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
     trainer = make_trainer(callbacks=[diary := Diary()], limit_train_batches=2)
     listen(trainer, diary)
     trainer.fit(tiny.Line(), tiny.Points())
+    batch = "before_batch", "before_fetch", "after_fetch", "on_train_batch_start"
     assert diary.entries == [
         *[
             "before_fit_loop",
@@ -41,7 +43,7 @@ def test_events_come_in_their_order_among_lightnings_hooks(make_trainer):
         ],
         *["on_train_start", "before_first_epoch"],
         *["on_train_epoch_start", "before_epoch", "before_first_batch"],
-        *["before_batch", "before_fetch", "after_fetch", "on_train_batch_start", "after_batch"] * 2,
+        *[*batch, "after_batch", "validates"] * 2,
         *["before_validation", "before_validation_loaders"],
         *["on_validation_start", "before_validation_batches"],
         *["after_validation_loader", "after_validation_batches"],

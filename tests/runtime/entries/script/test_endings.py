@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from groundrod.runtime.common.config.config import load_config
 
 from users_scripts import DDP, USUAL, results, train, write
-from warm import command, linux, summary
+from warm import checkpoint, command, linux, summary
 
 pytestmark = linux
 FIT = "pl.Trainer(max_epochs=1, logger=False{}).fit(Regressor(), *loaders())"
@@ -127,8 +128,11 @@ def test_parameters_from_wandbs_agent_are_kept_for_a_resume(monkeypatch):
     assert stored["script"]["wandb_config"] == {"lr": 0.5, "name": "${x}"}
 
 
-def test_resume_says_that_an_iterator_without_a_state_starts_again():
+def test_an_iterator_without_a_state_goes_on_into_the_next_epoch():
     endless = "__import__('itertools').cycle(loaders()[0])"
     script(f"pl.Trainer(max_epochs=1, limit_train_batches=3).fit(Regressor(), {endless})")
     train()
-    assert "it starts again here" in command("resume", "run", "trainer.max_epochs=2").output
+    command("resume", "run", "trainer.max_epochs=2")
+    train("run.dir=whole", "trainer.max_epochs=2")
+    weights = (checkpoint(it)["state_dict"] for it in ("run", "whole"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)

@@ -66,7 +66,7 @@ class AttributeState:
         return {path: it for path, it, _ in self._reachable() if is_generator(it)}
 
     def _owners(self) -> Iterator[tuple[str, object, bool]]:
-        return (each for each in self._reachable() if _has_attributes(each[1]))
+        return (each for each in self._reachable() if has_attributes(each[1]))
 
     def _reachable(self) -> Iterator[tuple[str, object, bool]]:
         """Yield each object with its path, and whether it is part of a dataset."""
@@ -80,13 +80,13 @@ class AttributeState:
             members: Any = ()
             if type(owner) in _CONTAINERS and len(owner) <= _MOST_MEMBERS:  # type: ignore[arg-type]
                 members = owner.items() if isinstance(owner, dict) else enumerate(owner)  # type: ignore[arg-type]
-            elif _has_attributes(owner) and self._looks_into(owner):
+            elif has_attributes(owner) and self._looks_into(owner):
                 members = list(vars(owner).items())
             yield path, owner, in_dataset
             waiting += ((f"{path}.{name}", member, in_dataset) for name, member in members)
 
 
-def _has_attributes(value: object) -> bool:
+def has_attributes(value: object) -> bool:
     return hasattr(value, "__dict__") and not isinstance(value, _FOREIGN + _CODE + KINDS)
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from ...common.containers import as_builtin
 from ...parallel.changes import MISSING
 from ...parallel.checksum import checksum
-from .attribute_state import AttributeState, State, assign, copied, differ
+from .attribute_state import AttributeState, State, assign, copied, differ, has_attributes
 
 _MOST_BYTES, _MOST_MEMBERS = 2**20, 2**12
 _CONTAINERS = (list, tuple, set, dict, deque)
@@ -27,7 +28,8 @@ class StreamAttributes(AttributeState):
     def __init__(self, source: object) -> None:
         parts = [source.dataset, source.collate_fn] if isinstance(source, DataLoader) else [source]
         self._root, self._dataset = parts, None
-        self._objects = {path: it for path, it, _ in super()._owners() if self._looks_into(it)}
+        found = ((path, it) for path, it, _ in self._reachable() if has_attributes(it))
+        self._objects = {path: it for path, it in found if self._looks_into(it)}
         if isinstance(source, DataLoader) and type(source) is not DataLoader:
             self._objects["loader"] = source
         super().__init__(self._root)
@@ -103,7 +105,7 @@ class StreamAttributes(AttributeState):
 
 
 def _size(value: Any) -> float:
-    if isinstance(value, _CONTAINERS):
+    if isinstance(value := as_builtin(value), _CONTAINERS):
         members = value.values() if isinstance(value, dict) else value
         with suppress(RecursionError):
             return inf if len(value) > _MOST_MEMBERS else sum(8 + _size(it) for it in members)

@@ -22,6 +22,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from ...common.containers import as_builtin
 from ...common.user_code import is_users_file
 from ...parallel import generators
 from ...parallel.changes import MOST_MEMBERS
@@ -213,7 +214,7 @@ class Forms:
 
 
 def _items(value: Any) -> list[Any]:
-    return [*chain(value, value.values())] if isinstance(value, dict) else [*value]
+    return [*chain(value, value.values())] if isinstance(value, dict) else [*as_builtin(value)]
 
 
 def _is_dense(value: Any) -> bool:

@@ -1,7 +1,4 @@
-"""The rehearsal of a stop: resume from the middle of the first take, and compare the ends.
-
-If they differ, further takes put the forgotten attributes back, to learn which of them matter.
-"""
+"""The rehearsal of a stop: resume from the middle of the first take, and compare the ends."""
 
 import math
 from dataclasses import dataclass
@@ -15,10 +12,9 @@ from .take import Record, Take
 
 _FAILS = "after any resume"
 _FIX = (
-    "a persistent buffer, or on_save_checkpoint() and on_load_checkpoint(); in a callback or the "
-    "data, state_dict() and load_state_dict(). Or working it out from self.global_step"
+    "looking for an iterator, a closure or a library's object that training changes. Save that in "
+    "on_save_checkpoint() or a state_dict(), or work it out from self.global_step"
 )
-_MOST_SUSPECTS = 8
 _SHARE_OF_THE_STEP = 1e-3  # of how far a tensor has moved since the stop
 
 
@@ -44,7 +40,7 @@ class _Inquiry:
     unbroken: Ending
 
     def hold(self) -> None:
-        record = self._resume([])
+        record = self.stage.hold(Take([Resumed(self.stop)], checkpoint=self.stop.path))
         self.verdict.add(record.crash_finding(_FAILS, _FIX))
         if (resumed := record.last(Ending)) is None or record.crash:
             return
@@ -76,12 +72,6 @@ class _Inquiry:
             fails = "after load(), or outside this project"
             self.verdict.add(Finding("warning", problem, places[-1], "sorted(...)", fails))
 
-    def _resume(self, restored: list[str]) -> Record:
-        return self.stage.hold(Take([Resumed(self.stop, restored)], checkpoint=self.stop.path))
-
-    def _ending_with(self, restored: list[str]) -> Ending | None:
-        return self._resume(restored).last(Ending)
-
     def _is_repeatable(self) -> bool:
         again = self.stage.hold(Take([Stopper(self.stage.scratch / "again.ckpt")])).last(Ending)
         return not self._has_other_weights(again)
@@ -98,41 +88,24 @@ class _Inquiry:
                 return True
         return False
 
-    def _other_metrics(self, ending: Ending | None) -> set[str]:
-        found = ending.metrics if ending else {}
+    def _other_metrics(self, ending: Ending) -> set[str]:
         return {
             name
             for name, expected in self.unbroken.metrics.items()
-            if not math.isclose(found.get(name, expected), expected, rel_tol=1e-5)
+            if not math.isclose(ending.metrics.get(name, expected), expected, rel_tol=1e-5)
             and not math.isnan(expected)
         }
 
     def _blame_weights(self, resumed: Ending) -> None:
-        suspects, effect = resumed.forgotten, "so a resumed run trains other weights"
-        culprits = []
-        if suspects and not self._has_other_weights(self._ending_with(suspects)):
-            culprits = [
-                name
-                for name in suspects[:_MOST_SUSPECTS]
-                if len(suspects) == 1
-                or self._has_other_weights(self._ending_with([*set(suspects) - {name}]))
-            ]
-        for name in culprits:
-            problem = f"No checkpoint holds {name}, {effect}."
-            self.verdict.add(Finding("error", problem, name, _FIX, _FAILS))
-        if not culprits:
-            hint = f" These differ after the resume: {', '.join(suspects)}." if suspects else ""
-            problem = f"Something is in no checkpoint, {effect}.{hint}"
-            fix = (
-                f"looking for an optimizer, an iterator or a closure of your own. For that: {_FIX}"
-            )
-            self.verdict.add(Finding("error", problem, self.stop.where, fix, _FAILS))
+        suspects = resumed.forgotten
+        hint = f" These differ after the resume: {', '.join(suspects)}." if suspects else ""
+        problem = f"Something is in no checkpoint, so a resumed run trains other weights.{hint}"
+        where = suspects[0] if len(suspects) == 1 else self.stop.where
+        self.verdict.add(Finding("error", problem, where, _FIX, _FAILS))
 
     def _blame_metrics(self, resumed: Ending) -> None:
         """What an epoch gathers and then clears spoils one value only, so it doesn't count."""
-        wrong = self._other_metrics(resumed)
         lasting = [name for name in resumed.forgotten if resumed.differs_in(name, self.unbroken)]
-        for name in lasting[:_MOST_SUSPECTS] if wrong else ():
-            if mended := sorted(wrong - self._other_metrics(self._ending_with([name]) or resumed)):
-                problem = f"No checkpoint holds {name}, so a resumed run logs another {mended[0]}."
-                self.verdict.add(Finding("warning", problem, name, _FIX, _FAILS))
+        if lasting and (wrong := sorted(self._other_metrics(resumed))):
+            problem = f"A resumed run logs another {wrong[0]}. These differ: {', '.join(lasting)}."
+            self.verdict.add(Finding("warning", problem, lasting[0], _FIX, _FAILS))

@@ -161,17 +161,12 @@ def _is_simulator(value: object) -> bool:
 
 
 class Resumed(_Witness):
-    """Notes what the checkpoint has forgotten, and puts back those that are named."""
+    """Notes what the checkpoint has forgotten."""
 
-    def __init__(self, stop: Stop, restored: list[str]) -> None:
-        self._then, self._restored, self._looked = stop.attributes, restored, False
+    def __init__(self, stop: Stop) -> None:
+        self._then, self._looked = stop.attributes, False
 
     def before_fetch(self) -> None:
-        if self._looked:
-            return
-        self._looked, now = True, self._attributes.get()
-        paths = differences(self._then, now)
-        self._forgotten = [*dict.fromkeys(map(users_name, paths))]
-        if wanted := {it for it in paths if users_name(it) in self._restored}:
-            kept = {path: it for path, it in now.items() if path not in wanted}
-            self._attributes.set(kept | {it: self._then[it] for it in wanted & self._then.keys()})
+        if not self._looked:
+            paths, self._looked = differences(self._then, self._attributes.get()), True
+            self._forgotten = [*dict.fromkeys(map(users_name, paths))]

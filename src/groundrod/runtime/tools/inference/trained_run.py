@@ -133,7 +133,8 @@ class TrainedRun:
             lines = [f"{matches} on batches of {', '.join(map(str, CHECKED_BATCHES))}.", sizes]
         trust.remember_file(path)
         lines.append(f"To use it: {_USES[suffix].format(short_path(path))}")
-        lines += write_facts(self._folder, task, facts, self._config.secrets)
+        if facts or (task.data and task.data.state_dict()):
+            lines += write_facts(self._folder, task, facts, self._config.secrets)
         lines += write_pretrained(self._folder, task, with_networks=suffix == "safetensors")
         return "\n".join(filter(None, lines))
 
