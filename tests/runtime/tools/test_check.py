@@ -122,7 +122,7 @@ def test_one_finding_hides_no_other():
     assert {it["status"] for it in result["rehearsals"]} == {"found"}
     wheres = {where.split("(")[0] for _, where in found(result)}
     assert wheres == {
-        *("EarlyStopping.monitor", "model.unused.weight", "model.net.0.bias", "model.warmed"),
+        *("EarlyStopping.monitor", "model.unused.weight", "model.net.0.bias", "def training_step"),
         *("return self.net", "return DataLoader"),
     }
     fails = {it["fails"] for it in result["findings"] if it["code"] and "scale" in it["code"]}

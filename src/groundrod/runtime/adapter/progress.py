@@ -65,7 +65,8 @@ class Progress(ProgressBar, LoopListener):
             self._send(finished=True)
 
     def after_epoch(self) -> None:
-        self._send(finished=True)
+        by_validations = self._first_step is not None and self.trainer.enable_validation
+        self._send(finished=not by_validations or ends_with_this_batch(self.trainer))
 
     def _send(self, finished: bool) -> None:
         self._sent = time.monotonic()
