@@ -105,6 +105,15 @@ def test_text_learns_and_fine_tunes_from_a_folder():
     assert tuned.class_names == ["negative", "neutral", "positive"]
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["pt2", "onnx"])
+def test_an_exported_text_model_takes_any_length(kind):
+    new("text")
+    train("trainer.max_steps=2")
+    assert "[any, any] and [any, any]" in command("export", "run", f"--format={kind}").output
+    assert Path("run/pretrained/tokenizer_config.json").exists()
+
+
 def test_dependencies_are_added_once():
     path = Path("pyproject.toml")
     assert "Add these" in add_dependencies(Path(), "table")

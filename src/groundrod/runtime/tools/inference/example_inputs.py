@@ -78,6 +78,19 @@ class Example:
         yield from (self.call(batch, {}) for batch in CHECKED_BATCHES)
         yield from (self.call(2, sizes) for sizes in others)
 
+    def verify(self, others: list[Sizes], export: Callable[[Call], Any], model: Any) -> None:
+        """A model may put up with a mask of another length than its text. The export need not."""
+        optional = [any({*it} < {*each} for each in others) for it in others]
+        optional = [False] * len(CHECKED_BATCHES) + optional
+        for call, may_fail in zip(self.checks(others), optional, strict=True):
+            try:
+                found = export(call)
+            except Exception:
+                if not may_fail:
+                    raise
+            else:
+                torch.testing.assert_close(found, model(call), rtol=1e-4, atol=1e-4)
+
     def free_dims(self, call: Call, others: list[Sizes]) -> dict[int, list[int]]:
         """Return those of each tensor of the call, by the tensor's id."""
         tensors: list[Tensor] = []

@@ -52,9 +52,7 @@ def _verified_program(
     apply_to_collection(call, Tensor, set_free)
     torch.export.save(torch.export.export(model, *call, dynamic_shapes=shapes), saved)
     loaded = torch.export.load(io.BytesIO(saved.getvalue())).module()
-    for arguments, keywords in example.checks(others):
-        ours, theirs = loaded(*arguments, **keywords), model(*arguments, **keywords)
-        torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    example.verify(others, lambda it: loaded(*it[0], **it[1]), lambda it: model(*it[0], **it[1]))
     return saved.getvalue()
 
 

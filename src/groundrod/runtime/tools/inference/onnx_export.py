@@ -15,7 +15,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from ...common.errors import Refusal
-from .example_inputs import Call, Example
+from .example_inputs import Call, Example, Sizes
 from .export import first_lines, quiet
 
 _LARGEST = 1_900_000_000  # protobuf ends at 2 GB, so larger weights get a file of their own
@@ -41,7 +41,7 @@ def write_onnx(model: LightningModule, given: Any, path: Path) -> str:
             try:
                 with quiet():
                     _export(flat, flat.inputs(call), free, checks, Path(scratch, path.name), dynamo)
-                _verify(flat, checks, Path(scratch, path.name))
+                _verify(flat, example, others, Path(scratch, path.name))
             except Exception as error:  # tracing raises many kinds
                 reasons += [first_lines(error.__cause__ or error)] * dynamo
                 continue
@@ -110,13 +110,15 @@ def _named(name: str, dims: list[int]) -> dict[int, str]:
     return {dim: f"{word}_size_{dim}" if dim else "batch" for dim in dims}
 
 
-def _verify(flat: _Flat, checks: list[Call], path: Path) -> None:
+def _verify(flat: _Flat, example: Example, others: list[Sizes], path: Path) -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(4)  # its errors are raised too
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for inputs in map(flat.inputs, checks):
-        feed = {each.name: inputs[each.name].numpy() for each in session.get_inputs()}
-        found = tuple(map(torch.as_tensor, session.run(None, feed)))
-        torch.testing.assert_close(found, flat(*inputs.values()), rtol=1e-4, atol=1e-4)
+
+    def run(call: Call) -> tuple[Tensor, ...]:
+        feed = {it.name: flat.inputs(call)[it.name].numpy() for it in session.get_inputs()}
+        return tuple(map(torch.as_tensor, session.run(None, feed)))
+
+    example.verify(others, run, lambda call: flat(*flat.inputs(call).values()))
