@@ -14,9 +14,9 @@ CELLS = [
     "class Mine:\n    old = True",
     "def twice(x):\n    return 2 * x\nprint('a side effect')",
     "class Mine:\n    size = SIZE\n    def value(self):\n"
-    "        return twice(F(m.floor(SIZE))), os.path.sep\n"
+    "        return twice(F(floor(m.sqrt(SIZE)))), os.path.sep\n"
     "class Greedy:\n    def value(self):\n        return rows",
-    "SIZE += 2\nrows = iter([])\nclass Patched: ...\nPatched.size = 2",
+    "floor = m.floor\nSIZE += 2\nrows = iter([])\nclass Patched: ...\nPatched.size = 2",
 ]
 
 
@@ -26,7 +26,8 @@ def notebook(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     for cell in CELLS:
         exec(cell, vars(main))
-    main._ih = [*CELLS, "a syntax error"]
+    timed = f"get_ipython().run_cell_magic('time', '', {CELLS[2]!r})"
+    main._ih = [*CELLS[:2], timed, *CELLS[3:], "a syntax error"]
     return main
 
 

@@ -1,7 +1,7 @@
 """`run.init_from`: start from the weights of a checkpoint or a safetensors file, or from a part."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,11 @@ from .checkpointing.init_parts import Parts
 from .checkpointing.reading import read_checkpoint
 from .checkpointing.weights import match_keys, plainly_named, require_fit
 from .compat.modules import COMPILED_PREFIX, without_wrappers
+from .compat.patching import deferred, wrap
 from .compat.strategies import SHARDING
 from .sharded_strategy import Sharding
+
+_FOR_A_PART = "the same architecture, or run.init_parts={encoder: backbone} for a part of it"
 
 
 class InitialWeights(Callback):
@@ -30,7 +33,7 @@ class InitialWeights(Callback):
         """Refuse what can be refused before the run has begun."""
         checkpoint = self._read()
         if self._parts is None:
-            return require_fit(model, checkpoint, self._path)
+            return require_fit(model, checkpoint, self._path, _FOR_A_PART)
         parts = Parts(self._parts, plainly_named(checkpoint["state_dict"]), short_path(self._path))
         if not any(is_overridden(it, model) for it in ("setup", "configure_model")):
             parts.match(plainly_named(model.state_dict()), _tied(model))
@@ -47,7 +50,21 @@ class InitialWeights(Callback):
         except (SafetensorError, OSError) as error:
             raise Refusal(f"{short_path(self._path)} is no safetensors file: {error}") from None
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.join(trainer)
+
+    def join(self, trainer: Trainer) -> None:
+        """Lightning's finders come before any other callback's on_fit_start."""
+        self._trainer: Trainer | None = trainer
+        wrap(trainer.strategy, "setup", deferred, self._after)
+
+    def _after(self, set_up: Callable[[], None]) -> None:
+        set_up()
+        trainer, self._trainer = self._trainer, None
+        if trainer:
+            self._load(trainer, trainer.lightning_module)
+
+    def _load(self, trainer: Trainer, pl_module: LightningModule) -> None:
         checkpoint, strategy = self._read(), trainer.strategy
         if not isinstance(strategy, SHARDING):
             checkpoint = shards.whole(checkpoint | {"optimizer_states": []})

@@ -46,7 +46,7 @@ from .validation import Validation
 from .validation_times import ValidationTimes
 
 BEFORE_THE_USERS = (
-    InitialWeights,  # any other on_fit_start may read the weights
+    InitialWeights,
     RankSetup,  # makes the process group that the others use
     Steps,  # any other may read the Trainer's counts
     ValidationTimes,  # early stopping reads them as it is set up

@@ -1,5 +1,6 @@
 """`trainer.profiler=simple`: where a step's time goes, on one screen."""
 
+import re
 import threading
 import time
 from collections import defaultdict
@@ -20,6 +21,7 @@ from .compat.timed_collectives import timing_collectives
 from .compat.trainer import callbacks_of
 
 _HOOKS, _REST, _MOST_NAMED = "other hooks", "the loop itself", 5
+_SETTINGS = re.compile(r"\{.*\}")  # in the name of a callback
 # Each part with the ends of its actions' names. Any other action belongs to the one around it.
 _PARTS = {
     "loading": ("train_dataloader_next", "batch_to_device", "_batch_transfer"),
@@ -103,7 +105,9 @@ class StepProfiler(SimpleProfiler):
         around = (".optimizer_step", ".backward", "Profiling.setup")
         hooks = [it for it in hooks if not it.endswith(around)]
         slowest = sorted(hooks, key=totals.__getitem__, reverse=True)[:_MOST_NAMED]
-        lines = [f"  {totals[it]:8.3f} s  {it.partition(']')[2][-100:]}" for it in slowest]
+        lines = [
+            f"  {totals[it]:8.3f} s  {_SETTINGS.sub('', it.partition(']')[2])}" for it in slowest
+        ]
         table, self.table = self.table, ""
         return "\n".join([*filter(None, [table]), "slowest hooks:", *lines])
 

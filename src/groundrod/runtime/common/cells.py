@@ -55,8 +55,7 @@ class _Copy:
     def _read(self) -> Iterator[ast.stmt]:
         file = self._scope.get("__file__")
         for source in self._scope.get("_ih") or ([Path(file).read_bytes()] if file else []):
-            with suppress(SyntaxError):
-                yield from ast.parse(source).body
+            yield from _statements(source)
 
     def text(self) -> str:
         future = [
@@ -77,9 +76,11 @@ class _Copy:
             self._define(name)
         elif (literal := _literal(value)) is not None:
             self._head[f"{name} = {literal}"] = None
-        elif line := next(
-            filter(None, (self._import_from(it, name) for it in self._statements)), None
-        ):
+        elif (
+            line := next(
+                filter(None, (self._import_from(it, name) for it in self._statements)), None
+            )
+        ) or (line := _import_by_its_name(value, name)):
             self._head[line] = None
         else:
             self._refuse(f"{name}, a {type(value).__name__} that only this process has")
@@ -128,6 +129,25 @@ class _Copy:
         raise Refusal(
             f"{self._wanted} can't be copied to the run's processes: it needs {what}.", _FIX
         )
+
+
+def _statements(source: str | bytes) -> Iterator[ast.stmt]:
+    """IPython has turned a cell under a magic such as %%time into a call with its text."""
+    with suppress(SyntaxError):
+        for statement in ast.parse(source).body:
+            match statement:
+                case ast.Expr(ast.Call(ast.Attribute(attr="run_cell_magic"), [magic, _, cell])):
+                    if ast.literal_eval(magic) in ("time", "capture", "prun"):
+                        yield from _statements(ast.literal_eval(cell))
+                case _:
+                    yield statement
+
+
+def _import_by_its_name(value: Any, name: str) -> str | None:
+    """For such a global as `act = F.relu`."""
+    module, own = str(getattr(value, "__module__", "")), str(getattr(value, "__name__", ""))
+    is_there = module != MAIN and getattr(sys.modules.get(module), own, None) is value
+    return f"from {module} import {own} as {name}" if is_there else None
 
 
 def _outside(node: ast.AST) -> Iterator[ast.AST]:

@@ -65,6 +65,26 @@ def test_a_name_that_matches_nothing_leaves_no_run():
     assert not Path("second").exists()
 
 
+SEARCH = """
+import lightning as L
+from {} import Probe
+model, trainer = Probe(), L.Trainer(max_steps=1, logger=False)
+model.lr, model.on_train_start = 0.1, lambda: print("sum", model.encoder[0].weight.sum().item())
+L.pytorch.tuner.Tuner(trainer).lr_find(model, num_training=14)
+trainer.fit(model)
+"""
+
+
+@linux
+@pytest.mark.thorough
+def test_a_scripts_finder_searches_with_those_weights():
+    save_file({"weight": torch.ones(16, 8)}, "w.safetensors")
+    Path("train.py").write_text(SEARCH.format(__name__))
+    start = "run.init_from=w.safetensors", "run.init_parts={encoder.0: .}"
+    assert command("train", *start, "run.dir=run", "--", "train.py").output.count("sum 128.0") == 2
+    assert "Learning-rate finder" in Path("run/report.html").read_text()
+
+
 SAVED = {"a.w": torch.ones(2), "a.fc.w": torch.ones(3), "ab.w": torch.ones(2)}
 OWN = {"x.y.w": torch.ones(2), "x.y.fc.w": torch.ones(5), "x.y.twin": torch.ones(2)}
 TIED = [["x.y.w", "x.y.twin"]]

@@ -10,6 +10,7 @@ import torch
 from beside_one import words
 from collective_cases import WithoutStatistics
 from lightning.pytorch import Callback
+from torch.optim.swa_utils import AveragedModel
 
 from warm import checkpoint, command, linux
 
@@ -35,6 +36,26 @@ class Average(Callback):
     def on_train_end(self, trainer, module):
         module.net.load_state_dict(self.copy.state_dict())
         torch.save(module.state_dict(), Path(trainer.log_dir, "average.pt"))
+
+
+class LateAverage(Callback):
+    """It holds views of the weights, their ids, and a library's copy that is made at a batch."""
+
+    pairs = None
+
+    @torch.no_grad()
+    def on_before_zero_grad(self, trainer, module, optimizer):
+        if self.pairs is None:
+            self.pairs = [(it.data, it.data.clone()) for it in module.parameters()]
+            self.sums = {id(it): torch.zeros_like(it) for it in module.parameters()}
+            self.model = AveragedModel(module.net)
+        self.model.update_parameters(module.net)
+        for weight, (view, mean) in zip(module.parameters(), self.pairs, strict=True):
+            self.sums[id(weight)] += mean.lerp_(view, 0.1)
+
+    def on_train_end(self, trainer, module):
+        kept = [*self.sums.values(), *self.model.parameters(), self.model(torch.ones(1, 8))]
+        torch.save(kept, Path(trainer.log_dir, "late.pt"))
 
 
 class Stops(WithoutStatistics):
@@ -78,14 +99,19 @@ def train(module, folder, *settings, ranks=1, expect=0):
 @pytest.mark.thorough_except("*15-1-2*")
 def test_attributes_of_the_module_and_a_callback_come_back(stop_at, first, then):
     average = f"callbacks.average._target_={__name__}.Average"
-    train(Remembers, "whole", average)
-    output = train(Remembers, "run", average, f"model.stop_at={stop_at}", ranks=first, expect=143)
+    late = f"callbacks.late._target_={__name__}.LateAverage"
+    train(Remembers, "whole", average, late)
+    output = train(
+        Remembers, "run", average, late, f"model.stop_at={stop_at}", ranks=first, expect=143
+    )
     devices = f"trainer.strategy={'ddp_fork' if then > 1 else 'auto'}", f"trainer.devices={then}"
     output += command("resume", "run", *devices).output
     assert "checkpoint can" not in output
     found, wanted = (checkpoint(it)["state_dict"] for it in ("run", "whole"))
     torch.testing.assert_close(found, wanted, rtol=0, atol=1e-5 * (first + then > 2))
-    averages = [torch.load(f"{it}/average.pt") for it in ("run", "whole")]
+    averages = [
+        [torch.load(f"{it}/{name}.pt") for name in ("average", "late")] for it in ("run", "whole")
+    ]
     torch.testing.assert_close(*averages, rtol=0, atol=1e-5)
 
 

@@ -179,6 +179,39 @@ def test_another_batch_size_goes_on_at_the_same_row():
     assert [int(it) for ids in steps("broken").values() for it in ids] == [*range(96)]
 
 
+class Harder(Seekable):
+    def __init__(self):
+        super().__init__()
+        self.offset, self.mix = 0, [0.0]
+
+    def __iter__(self):
+        return ({"id": it["id"] + self.offset + self.mix[0]} for it in super().__iter__())
+
+
+class Teaches(Reads):
+    def setup(self, stage):
+        self.stream = Harder()
+        self.stream.state_dict = self.stream.state_dict if self.kind == "stateful" else None
+
+    def train_dataloader(self):
+        return DataLoader(self.stream, 4)
+
+    def on_before_optimizer_step(self, optimizer):
+        if self.global_step % 5 == 4:
+            self.stream.offset += 1000
+            self.stream.mix[0] += 0.5
+
+
+@pytest.mark.parametrize("name", ["stateful", "plain"])
+@pytest.mark.parametrize("step", [15, 17, 22, 26])
+@pytest.mark.thorough
+def test_what_a_hook_changes_in_a_stream_takes_effect_at_the_same_row(name, step):
+    train("whole", name, module=Teaches)
+    train("broken", name, f"trainer.max_steps={step}", module=Teaches)
+    assert "note:" not in resume("trainer.max_steps=30")
+    assert steps("broken") == steps("whole")
+
+
 class Played(IterableDataset):
     def __init__(self, memory):
         self.memory = memory

@@ -69,7 +69,7 @@ def test_a_text_may_be_shorter_than_an_example_at_the_models_limit(kind):
 def test_images_take_any_size_only_where_the_model_does(kind):
     model = Wrapped(nn.Conv2d(3, 4, 3, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     line, call = exported(model, torch.zeros(1, 3, 16, 16), kind)
-    assert line == "It takes the shape [any, 3, any, any]."
+    assert line.startswith("It takes the shape [any, 3, any, any].")
     torch.testing.assert_close(call(image := torch.rand(2, 3, 41, 10)), model(image))
     flat = Wrapped(nn.Flatten(), nn.Linear(16, 2))
     assert exported(flat, torch.zeros(1, 1, 4, 4), kind)[0] == "It takes the shape [any, 1, 4, 4]."
@@ -82,3 +82,17 @@ def test_a_branch_on_a_size_is_never_taken_wrongly(kind):
     assert line.startswith("note: it takes only the example's sizes")
     with pytest.raises(Exception, match=r"(?i)guard|expected"):
         call(torch.zeros(2, 5))
+
+
+class FarBranch(LightningModule):
+    def forward(self, x):
+        return x + 1 if x.shape[1] > 200 else x * 2
+
+
+@pytest.mark.parametrize("kind", ["pt2", "onnx"])
+@pytest.mark.thorough
+def test_a_branch_far_from_the_example_is_found(kind):
+    line, call = exported(FarBranch(), torch.zeros(1, 4), kind)
+    assert ("at a size of 201" if kind == "pt2" else "only the example's sizes") in line
+    with pytest.raises(Exception, match=r"(?i)guard|expected"):
+        call(torch.zeros(2, 300))

@@ -13,8 +13,12 @@ from ...common.project import short_path
 from ..compat.modules import COMPILED_PREFIX
 from .pruned_state import match_pruning
 
+_AS_TRAINED = "leaving the model's architecture as it was trained"
 
-def require_fit(model: LightningModule, checkpoint: dict[str, Any], path: Path) -> None:
+
+def require_fit(
+    model: LightningModule, checkpoint: dict[str, Any], path: Path, fix: str = _AS_TRAINED
+) -> None:
     """Refuse weights that don't fit what the model has so far. It may build more in setup()."""
     weights = dict(checkpoint["state_dict"])
     match_keys(model, weights)
@@ -24,10 +28,7 @@ def require_fit(model: LightningModule, checkpoint: dict[str, Any], path: Path) 
         if is_lazy(tensor) or not isinstance(tensor, torch.Tensor) or not model.strict_loading:
             continue
         if saved is None or (saved.shape != tensor.shape and name in parameters):
-            raise Refusal(
-                f"the model's {name} does not fit {short_path(path)}.",
-                "leaving the model's architecture as it was trained",
-            )
+            raise Refusal(f"the model's {name} does not fit {short_path(path)}.", fix)
 
 
 def match_keys(model: torch.nn.Module, weights: dict[str, Any], *_: Any) -> None:
@@ -66,5 +67,5 @@ def misfit(error: RuntimeError) -> Refusal:
     """Turn torch's complaint about weights that don't fit into a refusal."""
     return Refusal(
         f"the checkpoint does not fit the model. {' '.join(str(error).split())[:600]}",
-        "leaving the model's architecture as it was trained",
+        _AS_TRAINED,
     )

@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from ...common.containers import as_builtin
+from ...common.user_code import is_users_file
 from ...parallel.changes import MISSING
 from ...parallel.checksum import checksum
 from .attribute_state import AttributeState, State, assign, copied, differ, has_attributes
 
 _MOST_BYTES, _MOST_MEMBERS = 2**20, 2**12
+_FEW, _ATOMS = 32, {type(None), bool, int, float, str}
 _CONTAINERS = (list, tuple, set, dict, deque)
 
 
@@ -34,6 +36,9 @@ class StreamAttributes(AttributeState):
             self._objects["loader"] = source
         super().__init__(self._root)
         self._then = self._now()
+        self._near = [
+            (path, vars(it)) for path, it in self._objects.items() if path == ".0" or _is_users(it)
+        ]
         self._samples = {
             path: _sample(it) for path, it in self._then.items() if path not in self._at_first
         }
@@ -90,6 +95,23 @@ class StreamAttributes(AttributeState):
             if path in self._at_first:
                 assign(table, name, copied(self._at_first[path]))
 
+    def glance(self) -> dict[tuple[str, str], Any]:
+        """Return the small values that a hook may set. It is quick enough for each batch."""
+        found: dict[tuple[str, str], Any] = {}
+        for path, table in self._near:
+            for name, value in [*table.items()]:
+                if type(value) in _ATOMS:
+                    found[path, name] = value
+                elif _size(value, _FEW) <= 8 * _FEW:
+                    with suppress(TypeError):
+                        found[path, name] = copied(value)
+        return found
+
+    def edits_since(self, then: dict[tuple[str, str], Any]) -> State:
+        now = self.glance().items()
+        old = ((key, it, then.get(key, MISSING)) for key, it in now)
+        return {".".join(key): it for key, it, was in old if it is not was and differ(it, was)}
+
     def iterators(self) -> list[Any]:
         """Return those that it holds now, and whose place no attribute shows."""
         held = (it for _, it, _ in self._reachable() if hasattr(type(it), "__next__"))
@@ -104,11 +126,16 @@ class StreamAttributes(AttributeState):
         return any(id(getattr(it, "__self__", it)) in objects for it in found)
 
 
-def _size(value: Any) -> float:
+def _is_users(value: object) -> bool:
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    return is_users_file(file or "<built in>")
+
+
+def _size(value: Any, most: int = _MOST_MEMBERS) -> float:
     if isinstance(value := as_builtin(value), _CONTAINERS):
         members = value.values() if isinstance(value, dict) else value
         with suppress(RecursionError):
-            return inf if len(value) > _MOST_MEMBERS else sum(8 + _size(it) for it in members)
+            return inf if len(value) > most else sum(8 + _size(it, most) for it in members)
         return inf
     return value.nbytes if type(value) is np.ndarray or _is_dense(value) else 0
 

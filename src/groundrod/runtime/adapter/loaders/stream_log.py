@@ -7,11 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from math import inf
 from typing import Any, TypedDict
 
 import torch
 from torch.utils.data import DataLoader
 
+from ...parallel.changes import MISSING
 from ...parallel.checksum import checksum
 from ...parallel.dealt_stream import DealtStream
 from ...parallel.random_streams import seed_of
@@ -22,6 +25,7 @@ from .stream_attributes import StreamAttributes
 from .stream_marks import Marking, OwnState, WorkersMarks, holder_of
 
 _LATEST = 8  # digests and marks
+MOST_EDITS = 10_000
 _FORMS, _CPU = Forms({}, set()), torch.device("cpu")
 
 
@@ -33,7 +37,8 @@ class Pass(TypedDict):
     shift: int  # how many more the epoch has counted, for a change of the batch size
     ended: bool
     digests: dict[int, int]  # of all its batches up to a count
-    attributes: State | None  # as it began; the first and the latest passes have these two
+    attributes: State | None  # as it began; the first and the latest passes have these three
+    edits: dict[int, State]  # that other code made after a count, as for a curriculum
 
 
 class Mark(TypedDict):
@@ -52,7 +57,15 @@ class StreamPosition(TypedDict):
 
 
 def new_pass(seeds: list[int], attributes: State | None = None, shift: int = 0) -> Pass:
-    return Pass(seeds=seeds, count=0, shift=shift, ended=False, digests={}, attributes=attributes)
+    return Pass(
+        seeds=seeds, count=0, shift=shift, ended=False, digests={}, attributes=attributes, edits={}
+    )
+
+
+def edited(opened: Pass, up_to: float = inf) -> State:
+    """Return the latest values that other code had set by then."""
+    edits = (it for count, it in sorted(opened["edits"].items()) if count <= up_to)
+    return {path: value for it in edits for path, value in it.items()}
 
 
 class StreamLog:
@@ -64,6 +77,7 @@ class StreamLog:
         # The rest of the latest pass. Its workers must end once nobody else holds it.
         self.batches: Callable[[], Iterator[Any] | None] = type(None)
         self.digest = 0
+        self._glance: dict[Any, Any] | None = None  # as the latest batch had been read
         self._marks = deque[tuple[int, int, int, list[bytes]]](maxlen=_LATEST)
         self.carries = False
         self.left: StreamPosition | None = None  # by the last launch, if this one reads no more
@@ -86,9 +100,11 @@ class StreamLog:
 
     def begin(self, opened: Pass, mark: Mark | None = None) -> Iterator[Any]:
         self.passes.append(opened)
+        self._glance = None
         for earlier in self.passes[1:-2][-1:]:
-            earlier["digests"], earlier["attributes"] = {}, None
+            earlier["digests"], earlier["attributes"], earlier["edits"] = {}, None, {}
         self.digest, opened["count"] = (mark["digest"], mark["count"]) if mark else (0, 0)
+        self.attributes.set(edited(opened, opened["count"]))
         own = self._converted(mark["own"], partial(_FORMS.decode, device=_CPU)) if mark else []
         if self.workers:
             self.workers.to_load = own
@@ -107,6 +123,7 @@ class StreamLog:
         """Go on as if just these had been read."""
         self.passes, self.batches = copy.deepcopy(passes), type(None)
         self._marks.clear()
+        self._glance = None
 
     def _read(self, opened: Pass, index: int) -> Iterator[Any]:
         start, held, digests = opened["count"], self.attributes.iterators(), opened["digests"]
@@ -124,11 +141,23 @@ class StreamLog:
                     own = self.workers.of_a_turn(turn, self.reader.seed.of_a_round(turn))
                 if own:  # it stands before batches that have come, so not at the end
                     self._marks.append((index, count - self._round, before, own))
+            self.attributes.set(opened["edits"].get(count, {}))  # of an earlier launch
+            self._glance = self.attributes.glance()
             yield batch
+            self._note_edits()
             if (count - start) % self._round == 0:
                 before = self.digest
                 taken = self._marking and self._marking.take((count - start) // self._round)
         opened["ended"] = True
+
+    def _note_edits(self) -> None:
+        then, self._glance = self._glance, None
+        if then is not None and self.passes and (new := self.attributes.edits_since(then)):
+            edits, count = self.passes[-1]["edits"], self.passes[-1]["count"]
+            edits[count] = edits.get(count, {}) | new
+            if len(edits) > MOST_EDITS:  # the two oldest become one
+                first, second = islice(edits, 2)
+                edits[second] = edits.pop(first) | edits[second]
 
     def _after_the_first_batch(self, held_before: list[Any]) -> None:
         if self._marking:
@@ -141,7 +170,9 @@ class StreamLog:
     def position(self) -> StreamPosition:
         if self.left:
             return self.left
-        marks = []
+        glance, marks = self._glance and self.attributes.glance(), []
+        self._note_edits()
+        self._glance = glance
         for index, count, digest, taken in self._marks:
             with suppress(Exception):  # it can't be saved, so the stream is read again
                 encode = partial(_FORMS.encode, most_bytes=MOST_BYTES)
@@ -149,11 +180,14 @@ class StreamLog:
                 marks.append(Mark(index=index, count=count, digest=digest, own=own))
         carries = self.carries or self.attributes.has_unsaved_edits()
         is_hidden = self.holder is self.loader or getattr(self.loader, "persistent_workers", False)
-        at_start = self.passes[-1]["attributes"] if self.passes else {}
+        last = self.passes[-1] if self.passes else new_pass([])
+        unread = (last["attributes"] or {}) | edited(last)
+        now = self.attributes.get()
+        has_changed = any(differ(it, unread.get(path, MISSING)) for path, it in now.items())
         return {
             "passes": copy.deepcopy(self.passes),
             "marks": marks,
             "rows": self.rows,
             "carries": carries,
-            "leaves_traces": carries or is_hidden or differ(self.attributes.get(), at_start),
+            "leaves_traces": carries or is_hidden or has_changed,
         }

@@ -10,7 +10,7 @@ from ...common.protocol.messages import EpochProgress
 from ..compat.loaders import end_workers
 from ..safeguards import heartbeat
 from .stream_attributes import StreamAttributes
-from .stream_log import Mark, StreamLog, StreamPosition, new_pass
+from .stream_log import MOST_EDITS, Mark, StreamLog, StreamPosition, edited, new_pass
 
 # A stream gives the `same` rows, `other` ones, or `random` ones each time. Or they are `unknown`.
 Verdict = Literal["same", "other", "random", "unknown"]
@@ -44,7 +44,8 @@ class Journey:
         for _ in range(_TRIES if found else 0):
             if (again := self._try(start)) != found:
                 return "random" if again else "same"
-        return "other" if found else "same"
+        is_unsure = len(self._passes[-1]["edits"]) >= MOST_EDITS
+        return "same" if not found else "unknown" if is_unsure else "other"
 
     def _by_state(self) -> list[Way]:
         def is_early(mark: Mark) -> bool:
@@ -84,9 +85,14 @@ class Journey:
         bar = _Bar(sum(self._counts[start:]) - (mark["count"] if mark else 0), self._shows)
         for index, then in enumerate(passes[start:], start):
             if index > start or not goes_on:
+                log.attributes.undo(edited(then).keys() & log.attributes.changed())
                 log.attributes.set(then["attributes"] or {})
                 opened = new_pass(then["seeds"], then["attributes"], then["shift"])
+                opened["edits"] = dict(then["edits"])
                 self.batches = log.begin(opened, mark if index == start else None)
+            else:
+                log.passes[-1]["edits"] = dict(then["edits"])
+                log.attributes.set(edited(then, log.passes[-1]["count"]))
             now, digests = log.passes[-1], then["digests"] if index in (0, last) else {}
             for _ in islice(self.batches, max(self._counts[index] - now["count"], 0)):
                 bar.advance()

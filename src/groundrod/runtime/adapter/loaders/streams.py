@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import repeat
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Trainer
 
 from ..compat.loaders import end_workers
 from ..safeguards.alarm import Alarm
-from .stream_log import Mark, Pass, StreamLog, StreamPosition, new_pass
+from .attribute_state import State
+from .stream_log import Mark, Pass, StreamLog, StreamPosition, edited, new_pass
 from .stream_resume import Journey
 
 _NOTES = {
@@ -43,7 +45,8 @@ class Streams:
             self._go(log, saved, None)
         elif saved and saved["passes"]:
             log.forget(saved["passes"])
-            log.attributes.set(saved["passes"][-1]["attributes"] or {})
+            last = saved["passes"][-1]
+            log.attributes.set((last["attributes"] or {}) | edited(last))
 
     def set_within_an_epoch(
         self, log: StreamLog, saved: StreamPosition | None, own: Any, done: int, same_data: bool
@@ -60,6 +63,7 @@ class Streams:
             rows = (saved["rows"], log.rows) if saved and same_data else (1, 1)
             skipped = done * rows[0] // rows[1] if rows[0] and rows[1] else done
             attributes, counts = passes[-1]["attributes"] if passes else {}, [done]
+            attributes = (attributes or {}) | (edited(passes[-1]) if passes else {})
             passes = [new_pass([reader.epoch, 0, reader.rank], attributes, done - skipped)]
             mark = Mark(index=0, count=done, digest=0, own=[{"state": own, "changed": None}])
             marks = [mark] if own and same_data and log.holder is log.loader else []
@@ -73,11 +77,13 @@ class Streams:
         """Return the rest of the pass, if the stream has been brought to its place."""
         module = self._trainer.lightning_module
         parts = {id(self._trainer), *map(id, module.modules()), *self.trained()}
+        if is_fed := log.attributes.reaches(parts):
+            saved = saved | {"passes": [*map(_without_containers, saved["passes"])]}
         journey = Journey(log, saved, count, self._trainer.is_global_zero)
         self._kept.pop(id(log), None)
         if (verdict := journey.go()) == "same":
             return journey.batches
-        if log.attributes.reaches(parts) and verdict != "unknown":
+        if is_fed and verdict != "unknown":
             journey.stay()
             self._trainer.print(f"note: a training stream {_NOTES['trained']}")
             return None
@@ -92,6 +98,16 @@ class Streams:
             self._trainer.print(f"note: a training stream {_NOTES.get(verdict, _NOTES['unknown'])}")
         journey.go_unchecked()
         return journey.batches
+
+
+def _without_containers(then: Pass) -> Pass:
+    """One of them may be a replay buffer, which must stay as the checkpoint has it."""
+
+    def atoms(state: State | None) -> State:
+        return {path: it for path, it in (state or {}).items() if np.isscalar(it) or it is None}
+
+    edits = {count: atoms(it) for count, it in then["edits"].items()}
+    return then | {"attributes": atoms(then["attributes"]), "edits": edits}
 
 
 def _of_this_epoch(passes: list[Pass], seed: int, done: int) -> tuple[list[Pass], list[int]]:

@@ -5,10 +5,12 @@ training began, if it was there: it is then filled in place, since other objects
 This is part of the run format. Reading it calls nothing that a file names.
 """
 
+import copyreg
 import sys
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from enum import Enum
 from itertools import chain
@@ -33,6 +35,7 @@ from ..safeguards.drift import fingerprint
 MOST_BYTES = 2**28  # of one attribute, apart from the weights of a model in it
 _BYTES_OF_A_MEMBER = 2**11  # for the time that it takes
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size}
+_OF_A_PLACE = ("same", "state", "view", "id")
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _KINDS: dict[str, Any] = {
     it.__name__: it
@@ -56,6 +59,7 @@ class Forms:
     def __init__(self, objects: Mapping[str, Any], saved_elsewhere: set[int]) -> None:
         self._objects, self._elsewhere = objects, saved_elsewhere
         self._places = {id(it): path for path, it in objects.items()}
+        self._classes = {*map(type, objects.values())}
 
     def has_own_state(self, value: Any) -> bool:
         """Tell whether it is such a thing as a callback's average of the model."""
@@ -91,7 +95,8 @@ class Forms:
         return "object", self._places.get(id(value), id(value))
 
     def encode(self, value: Any, most_bytes: int, of_a_buffer: bool = False) -> Any:
-        self._spare = most_bytes
+        self._spare, self._numbers = most_bytes, dict[int, tuple[int, Tensor]]()
+        self._memories: dict[Any, str] | None = None
         try:
             return self._encode(value, of_a_buffer)
         except RecursionError:
@@ -99,16 +104,23 @@ class Forms:
 
     def _encode(self, value: Any, of_a_buffer: bool = False) -> Any:
         kind, place = type(value), self._places.get(id(value))
+        if kind is int and value in self._places:  # as the key of a dict by `id(weight)`
+            return "id", self._places[value], None
         if kind in _ATOMS:
             return value
         self._spend(value, _BYTES_OF_A_MEMBER)
         if place and id(value) in self._elsewhere and not of_a_buffer:
             return "same", place, None
+        if _is_dense(value) and not place and (weight := self._weight_under(value)):
+            offset = value.storage_offset() - self._objects[weight].storage_offset()
+            return "view", weight, ([*value.shape], [*value.stride()], offset)
         if _is_dense(value):
             self._spend(value, value.nbytes)
             cells = value.tolist() if 0 < value.numel() <= MOST_MEMBERS else value.detach()
             learns = value.is_leaf and value.requires_grad
-            return "tensor", place, (cells, value.dtype, value.is_cpu, learns)
+            number = self._numbers.setdefault(id(value), (len(self._numbers), value))[0]
+            is_a_weight = kind is nn.Parameter
+            return "tensor", place, (number, is_a_weight, cells, value.dtype, value.is_cpu, learns)
         if issubclass(kind, np.generic) or (kind is np.ndarray and not value.dtype.hasobject):
             self._spend(value, value.nbytes)
             is_small = 0 < value.size <= MOST_MEMBERS and value.dtype.kind in "biufc"
@@ -132,19 +144,35 @@ class Forms:
             return "state", place, content
         if place is not None:  # its attributes are looked at by themselves
             return "same", place, None
-        if issubclass(kind, nn.Module) or type(getattr(value, "__dict__", None)) is not dict:
+        if not _is_all_attributes(value):
             raise Unsavable(value, f"a {kind.__name__}")
-        return "object", None, (_name_of(value), self._encode(vars(value)))
+        spare, self._spare = (
+            self._spare,
+            sys.maxsize if isinstance(value, nn.Module) else self._spare,
+        )
+        content = self._name_of(value), self._encode(_attributes(value))
+        self._spare = min(spare, self._spare)
+        return "object", None, content
+
+    def _weight_under(self, tensor: Tensor) -> str | None:
+        """Return the path of one whose memory it shows, as `weight.data` does."""
+        if self._memories is None:
+            weights = (
+                (path, it) for path, it in self._objects.items() if id(it) in self._elsewhere
+            )
+            self._memories = {_memory(it): path for path, it in weights if _is_dense(it)}
+        return self._memories.get(_memory(tensor)) if tensor.numel() else None
 
     def _encode_items(self, value: Any, place: str | None) -> Any:
         items, kind = _items(value), type(value)
         self._spend(value, 8 * len(items))
-        items = items if {*map(type, items)} <= _ATOMS else [*map(self._encode, items)]
+        is_plain = {*map(type, items)} <= _ATOMS and self._places.keys().isdisjoint(items)
+        items = items if is_plain else [*map(self._encode, items)]
         place = None if issubclass(kind, tuple | frozenset) else place
         extra = getattr(value, "maxlen", None) if kind is deque else None
         if kind is defaultdict and value.default_factory in _KINDS.values():
             extra = value.default_factory.__name__
-        return "items", place, (None if place else _name_of(value), items, extra)
+        return "items", place, (None if place else self._name_of(value), items, extra)
 
     def _spend(self, value: Any, size: int) -> None:
         self._spare -= size
@@ -153,13 +181,28 @@ class Forms:
 
     def decode(self, form: Any, device: torch.device, like: Any = None) -> Any:
         """Raises LookupError if the code no longer has what it needs. It replaces `like`."""
+        self._tensors: dict[int, Tensor] = {}  # which may be tied
+        return self._decode(form, device, like)
+
+    def _decode(self, form: Any, device: torch.device, like: Any = None) -> Any:
         if type(form) is not tuple:
             return form
         kind, place, content = form
-        old: Any = self._objects[place] if kind in ("same", "state") else self._objects.get(place)
+        old: Any = self._objects[place] if kind in _OF_A_PLACE else self._objects.get(place)
         match kind:
             case "tensor":
-                return _tensor(old, device, *content)
+                number, is_a_weight, *values = content
+                if number not in self._tensors:
+                    made = _tensor(old, device, *values)
+                    is_new = is_a_weight and made is not old
+                    self._tensors[number] = (
+                        nn.Parameter(made, made.requires_grad) if is_new else made
+                    )
+                return self._tensors[number]
+            case "view":
+                return old.detach().as_strided(*content[:2], old.storage_offset() + content[2])
+            case "id":
+                return id(old)
             case "array":
                 array = np.array(content[0], content[1])
                 if (getattr(old, "shape", None), getattr(old, "dtype", None)) != (
@@ -176,41 +219,64 @@ class Forms:
             case "time":
                 return datetime.fromisoformat(content)
             case "member":
-                return _class(content[0], content[1], wanted=Enum)[content[2]]
+                return self._class(content[0], content[1], wanted=Enum)[content[2]]
             case "items":
                 return self._decode_items(old if place else None, like, device, *content)
             case "state":
-                old.load_state_dict(self.decode(content, device))
+                old.load_state_dict(self._decode(content, device))
             case "object":
-                vars(old := _blank(_class(*content[0]))).update(self.decode(content[1], device))
+                vars(old := _blank(self._class(*content[0]))).update(
+                    self._decode(content[1], device)
+                )
         return old
 
     def _decode_items(
         self, old: Any, like: Any, device: torch.device, name: Any, items: list[Any], extra: Any
     ) -> Any:
         if old is None:
-            kind = _class(*name) if name else type(like)
+            kind = self._class(*name) if name else type(like)
             if not issubclass(kind, (*_SEQUENCES, dict)):
                 raise LookupError(kind)
             if issubclass(kind, tuple | frozenset):
                 base: Any = tuple if issubclass(kind, tuple) else frozenset
-                return base.__new__(kind, [self.decode(it, device) for it in items])
+                return base.__new__(kind, [self._decode(it, device) for it in items])
             old = deque(maxlen=extra) if kind is deque else _blank(kind)
             if kind is defaultdict:  # a function of the user's is taken from its predecessor
                 old.default_factory = _KINDS.get(extra) or getattr(like, "default_factory", None)
         if not isinstance(old, dict):
-            members = [self.decode(it, device) for it in items]
+            members = [self._decode(it, device) for it in items]
             old.clear()
             (old.update if isinstance(old, set) else old.extend)(members)
             return old
         made: Callable[[], Any] = getattr(old, "default_factory", None) or type(None)
-        keys = [self.decode(it, device) for it in items[: len(items) // 2]]
+        keys = [self._decode(it, device) for it in items[: len(items) // 2]]
         pairs = zip(keys, items[len(keys) :], strict=True)
-        values = [self.decode(it, device, old[k] if k in old else made()) for k, it in pairs]
+        values = [self._decode(it, device, old[k] if k in old else made()) for k, it in pairs]
         old.clear()
         for key, value in zip(keys, values, strict=True):
             old[key] = value
         return old
+
+    def _name_of(self, value: Any) -> tuple[str, str]:
+        name = type(value).__module__, type(value).__qualname__
+        with suppress(LookupError):
+            if self._class(*name) is type(value):
+                return name
+        raise Unsavable(value, f"a {type(value).__name__}")
+
+    def _class(self, module: str, name: str, wanted: type | None = None) -> Any:
+        """Return one that is imported already: Python's, the user's, a layer's, or one in use."""
+        if name in _KINDS and _KINDS[name].__module__ == module:
+            return _KINDS[name]
+        found: Any = sys.modules["__main__" if module == "__mp_main__" else module]
+        is_users = is_users_file(getattr(found, "__file__", None) or "<built in>")
+        for part in name.split("."):
+            found = vars(found)[part]
+        if not (isinstance(found, type) and issubclass(found, wanted or object)):
+            raise LookupError(name)
+        if not (wanted or is_users or issubclass(found, nn.Module) or found in self._classes):
+            raise LookupError(name)
+        return found
 
 
 def _items(value: Any) -> list[Any]:
@@ -259,27 +325,22 @@ def _generator(kind: str, device: torch.device) -> Any:
     return torch.Generator("cpu" if kind == "cpu" else device)
 
 
-def _name_of(value: Any) -> tuple[str, str]:
-    name = type(value).__module__, type(value).__qualname__
-    try:
-        if _class(*name) is type(value):
-            return name
-    except LookupError:
-        pass
-    raise Unsavable(value, f"a {type(value).__name__}")
+def _memory(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.device, tensor.dtype, tensor.untyped_storage().data_ptr()
 
 
-def _class(module: str, name: str, wanted: type | None = None) -> Any:
-    """Return a class of Python's, or one of the user's that is imported already."""
-    if name in _KINDS and _KINDS[name].__module__ == module:
-        return _KINDS[name]
-    found: Any = sys.modules["__main__" if module == "__mp_main__" else module]
-    is_allowed = wanted or is_users_file(getattr(found, "__file__", None) or "<built in>")
-    for part in name.split("."):
-        found = vars(found)[part]
-    if not (is_allowed and isinstance(found, type) and issubclass(found, wanted or object)):
-        raise LookupError(name)
-    return found
+def _is_all_attributes(value: Any) -> bool:
+    """Tell whether it has no state in C, or in slots."""
+    with suppress(Exception):
+        make, _, state, *rest = value.__reduce_ex__(4)
+        is_plain = make is vars(copyreg)["__newobj__"] and not any(rest)
+        return is_plain and type(vars(value)) is dict and isinstance(state, dict | None)
+    return False
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """A layer leaves out such things as its Trainer."""
+    return dict(value.__getstate__() if isinstance(value, nn.Module) else vars(value))
 
 
 def _blank(kind: Any) -> Any:

@@ -13,6 +13,7 @@ from lightning.pytorch import LightningModule, Trainer
 from ...adapter.compat.repeated_writes import RepeatedWrites
 from ...adapter.compat.strategy_settings import saving_whole_files
 from ...adapter.compat.users_trainers import Handler, intercept, is_only_a_search
+from ...adapter.initial_weights import InitialWeights
 from ...adapter.lent_mesh import lending_mesh
 from ...adapter.media.callback import listen_to_the_finder
 from ...adapter.read_files import read_files
@@ -29,6 +30,7 @@ from ...common.protocol.messages import (
     TestStarted,
 )
 from ...parallel.random_streams import seed_stream
+from ..config_run import find_initial_weights
 from ..planner import needs_mesh
 from ..rendezvous import export_ranks
 from ..variation import Variation
@@ -120,7 +122,14 @@ class ScriptRun:
             raise Refusal(problem, "building the Trainer in the script")
         if is_only_a_search(trainer):
             self._planner.has_trained = True
+            start = (
+                None
+                if self._opener.begun
+                else find_initial_weights(self._config, task_in(arguments))
+            )
             with alone(trainer):
+                if start:
+                    InitialWeights(start, self._config.run.init_parts).join(trainer)
                 return stock(**arguments)
         self._opener.prepare(trainer, recipe, arguments)
         self._writes.end(for_now=self._opener.repeats)

@@ -21,7 +21,7 @@ def wrapped_table(rows: Rows) -> str:
     lines = []
     for *cells, last in rows:
         printable = last if last.isprintable() else ascii(last)
-        first, *rest = wrap(printable, max(_WIDTH - taken, 30), break_on_hyphens=False) or [""]
+        first, *rest = wrap(printable, max(_WIDTH - taken, 50), break_on_hyphens=False) or [""]
         lines += [[*cells, first], *([*[""] * len(cells), it] for it in rest)]
     return table(lines)
 

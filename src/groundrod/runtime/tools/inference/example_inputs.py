@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import count, islice
+from math import prod
 from typing import Any
 
 import torch
@@ -10,6 +12,8 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 CHECKED_BATCHES = (1, 2, 7)
+_SCANNED = (*range(1024), *(2**power + it for power in range(10, 17) for it in (0, 1)))
+_MOST_VALUES = 2**23
 Axis = tuple[int, int]  # the number of a tensor among the inputs, and one of its dimensions
 Sizes = Mapping[Axis, int]
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -17,13 +21,13 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 class Example:
     def __init__(self, model: Callable[..., Any], example: Any) -> None:
-        self._example, self.shapes = example, list[torch.Size]()
+        self._model, self._example, self.shapes = model, example, list[torch.Size]()
         apply_to_collection(example, Tensor, lambda it: self.shapes.append(it.shape))
         self.others: list[Sizes] = []  # that the module has been seen to take
         for axes, size in self._candidates():
             for tried in ((size - 1, size // 2), (size + 1, 2 * size)):
                 sizes = (dict.fromkeys(axes, it) for it in tried if it > 1)
-                self.others += islice((it for it in sizes if self._takes(model, it)), 1)
+                self.others += islice((it for it in sizes if self._takes(it)), 1)
 
     def _candidates(self) -> Iterator[tuple[list[Axis], int]]:
         """Dimensions of one size may have to change together, as a text's and its mask's."""
@@ -35,10 +39,10 @@ class Example:
                 found[(*(it for it in equal if it[shared] == axis[shared]),)] = size
         return (([*axes], size) for axes, size in found.items() if size)
 
-    def _takes(self, model: Callable[..., Any], sizes: Sizes) -> bool:
+    def _takes(self, sizes: Sizes) -> bool:
         arguments, keywords = self.call(2, sizes)
         with suppress(Exception):  # whatever a layer raises at a size that does not fit
-            model(*arguments, **keywords)
+            self._model(*arguments, **keywords)
             return True
         return False
 
@@ -55,10 +59,7 @@ class Example:
                 tensor + torch.rand_like(tensor) if tensor.is_floating_point() else tensor.clone()
             )
 
-        inputs = apply_to_collection(self._example, Tensor, resized)
-        if isinstance(inputs, dict):
-            return (), inputs
-        return inputs if isinstance(inputs, tuple) else (inputs,), {}
+        return _as_a_call(apply_to_collection(self._example, Tensor, resized))
 
     def attempts(self) -> Iterator[tuple[Sizes, list[Sizes]]]:
         """Yield the sizes at which to trace, and the others that the export must then take.
@@ -78,18 +79,55 @@ class Example:
         yield from (self.call(batch, {}) for batch in CHECKED_BATCHES)
         yield from (self.call(2, sizes) for sizes in others)
 
-    def verify(self, others: list[Sizes], export: Callable[[Call], Any], model: Any) -> None:
-        """A model may put up with a mask of another length than its text. The export need not."""
-        optional = [any({*it} < {*each} for each in others) for it in others]
-        optional = [False] * len(CHECKED_BATCHES) + optional
-        for call, may_fail in zip(self.checks(others), optional, strict=True):
+    def edges(self, program: Callable[..., Any], others: list[Sizes]) -> list[Sizes]:
+        """Return the nearest sizes that the module takes, but for which its trace does not hold."""
+        edges: list[Sizes] = []
+        for axes in dict.fromkeys((*it,) for it in others if not _is_a_part(it, others)):
+            own = self._size(axes[0])
+            for scan in (range(own, 1, -1), (it for it in _SCANNED if it > own)):
+                sizes = (dict.fromkeys(axes, it) for it in scan)
+                edge = next((it for it in sizes if self._is_guarded(program, it)), None)
+                edges += [edge] if edge and (self._is_huge(edge) or self._takes(edge)) else []
+        return edges
+
+    def _blank(self, sizes: Sizes) -> Iterator[list[int]]:
+        for number, shape in enumerate(self.shapes):
+            yield [sizes.get((number, dim), it) if dim else 2 for dim, it in enumerate(shape)]
+
+    def _is_huge(self, sizes: Sizes) -> bool:
+        return sum(map(prod, self._blank(sizes))) > _MOST_VALUES
+
+    def _is_guarded(self, program: Callable[..., Any], sizes: Sizes) -> bool:
+        """A program checks its inputs' shapes first. These have no values, so it soon ends."""
+        shapes = self._blank(sizes)
+        blank = partial(torch.empty, device="meta")
+        inputs = apply_to_collection(
+            self._example, Tensor, lambda it: blank(next(shapes), dtype=it.dtype)
+        )
+        arguments, keywords = _as_a_call(inputs)
+        try:
+            program(*arguments, **keywords)
+        except Exception as error:
+            return str(error).startswith(("Guard failed", "Expected input", "Runtime assertion"))
+        return False
+
+    def verify(
+        self, others: list[Sizes], edges: list[Sizes], export: Callable[[Call], Any], model: Any
+    ) -> list[Sizes]:
+        """Return the `edges` at which it fails. It may also at a mask of another length."""
+        if huge := next(filter(self._is_huge, edges), None):
+            raise ValueError(f"it may differ at a size of {max(huge.values())}, too large to try.")
+        tried, failed = [*[{}] * len(CHECKED_BATCHES), *others, *edges], []
+        for call, sizes in zip(self.checks([*others, *edges]), tried, strict=True):
             try:
                 found = export(call)
             except Exception:
-                if not may_fail:
+                if not (sizes in edges or (sizes and _is_a_part(sizes, others))):
                     raise
+                failed += [sizes] * (sizes in edges)
             else:
                 torch.testing.assert_close(found, model(call), rtol=1e-4, atol=1e-4)
+        return failed
 
     def free_dims(self, call: Call, others: list[Sizes]) -> dict[int, list[int]]:
         """Return those of each tensor of the call, by the tensor's id."""
@@ -101,7 +139,7 @@ class Example:
             for number, it in enumerate(tensors)
         }
 
-    def describe(self, others: list[Sizes], reason: str) -> str:
+    def describe(self, others: list[Sizes], edges: list[Sizes], reason: str) -> str:
         """`reason` is why the first attempt failed, if it did."""
         if self.others and not others:
             return f"note: it takes only the example's sizes. With others, {reason}"
@@ -113,4 +151,17 @@ class Example:
             ]
             for number, it in enumerate(self.shapes)
         )
-        return f"It takes the shape [{'] and ['.join(map(', '.join, shapes))}]."
+        line = f"It takes the shape [{'] and ['.join(map(', '.join, shapes))}]."
+        if sizes := " and at ".join(str(max(it.values())) for it in edges):
+            line += f"\nnote: it fails at a size of {sizes}, although the module takes that."
+        return line
+
+
+def _is_a_part(sizes: Sizes, others: list[Sizes]) -> bool:
+    return any({*sizes} < {*it} for it in others)
+
+
+def _as_a_call(inputs: Any) -> Call:
+    if isinstance(inputs, dict):
+        return (), inputs
+    return inputs if isinstance(inputs, tuple) else (inputs,), {}

@@ -3,6 +3,7 @@
 import inspect
 import re
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from itertools import product
@@ -13,10 +14,11 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
+from torch.jit import TracerWarning
 
 from ...common.errors import Refusal
 from .example_inputs import Call, Example, Sizes
-from .export import first_lines, quiet
+from .export import first_lines, quiet, traced
 
 _LARGEST = 1_900_000_000  # protobuf ends at 2 GB, so larger weights get a file of their own
 
@@ -40,14 +42,21 @@ def write_onnx(model: LightningModule, given: Any, path: Path) -> str:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as scratch:
             try:
                 with quiet():
+                    edges = []  # ONNX has no guards, so it would go on there with the wrong branch
+                    if others and dynamo:
+                        edges = example.edges(
+                            traced(model, example, sizes, others).module(), others
+                        )
+                    elif others:
+                        warnings.filterwarnings("error", "", TracerWarning, r"(?!torch\.)")
                     _export(flat, flat.inputs(call), free, checks, Path(scratch, path.name), dynamo)
-                _verify(flat, example, others, Path(scratch, path.name))
+                edges = _verify(flat, example, others, edges, Path(scratch, path.name))
             except Exception as error:  # tracing raises many kinds
                 reasons += [first_lines(error.__cause__ or error)] * dynamo
                 continue
             for file in Path(scratch).iterdir():
                 file.replace(path.with_name(file.name))
-            return example.describe(others, reasons[min(len(reasons) - 1, 1)])
+            return example.describe(others, edges, reasons[min(len(reasons) - 1, 1)])
     raise Refusal(f"forward() did not export to an ONNX model that matches it: {reasons[-1]}")
 
 
@@ -110,7 +119,9 @@ def _named(name: str, dims: list[int]) -> dict[int, str]:
     return {dim: f"{word}_size_{dim}" if dim else "batch" for dim in dims}
 
 
-def _verify(flat: _Flat, example: Example, others: list[Sizes], path: Path) -> None:
+def _verify(
+    flat: _Flat, example: Example, others: list[Sizes], edges: list[Sizes], path: Path
+) -> list[Sizes]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -121,4 +132,4 @@ def _verify(flat: _Flat, example: Example, others: list[Sizes], path: Path) -> N
         feed = {it.name: flat.inputs(call)[it.name].numpy() for it in session.get_inputs()}
         return tuple(map(torch.as_tensor, session.run(None, feed)))
 
-    example.verify(others, run, lambda call: flat(*flat.inputs(call).values()))
+    return example.verify(others, edges, run, lambda call: flat(*flat.inputs(call).values()))
