@@ -1,5 +1,5 @@
 import random
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict, deque, namedtuple
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ from beside_one import words
 from collective_cases import WithoutStatistics
 from lightning.pytorch import Callback
 from torch.optim.swa_utils import AveragedModel
+from torch.utils.data import DataLoader
 
 from warm import checkpoint, command, linux
 
@@ -113,6 +114,28 @@ def test_attributes_of_the_module_and_a_callback_come_back(stop_at, first, then)
         [torch.load(f"{it}/{name}.pt") for name in ("average", "late")] for it in ("run", "whole")
     ]
     torch.testing.assert_close(*averages, rtol=0, atol=1e-5)
+
+
+class MadeInTheSanityCheck(Stops):
+    def val_dataloader(self):
+        return DataLoader(range(1))
+
+    def validation_step(self, batch):
+        if not hasattr(self, "tally"):
+            self.tally, self.kind = Tally(), namedtuple("Kind", "a")
+        self.tally.total += 1
+        self.kept = self.trainer
+
+    def on_train_end(self):
+        print(f"validated {self.tally.total} times")
+
+
+@pytest.mark.thorough
+def test_what_the_sanity_check_has_made_comes_back_without_a_note():
+    output = train(MadeInTheSanityCheck, "run", "model.stop_at=15", expect=143)
+    output += command("resume", "run").output
+    assert "validated 3 times" in output
+    assert "note:" not in output
 
 
 class Decides(Stops):

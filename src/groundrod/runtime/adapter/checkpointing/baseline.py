@@ -23,14 +23,21 @@ _SAVING = ("on_save_checkpoint", "state_dict", "get_extra_state")
 
 
 class Baseline:
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, late: Collection[object] = ()) -> None:
+        """Those that are `late` were made by the sanity check, which a resume leaves out."""
         self.held = held = Held(trainer, copies=False)
         self._module, self._device = trainer.lightning_module, trainer.strategy.root_device
-        others = (it for it in held.objects.values() if issubclass(type(it), (Trainer, *LOADING)))
+        self._late, roots = {*map(id, late)}, {*map(id, held.roots)}
+        schedulers = [it.scheduler for it in trainer.lr_scheduler_configs]
+        lightnings: dict[str, Any] = {"trainer": trainer}
+        lightnings |= {f"optimizers[{n}]": it for n, it in enumerate(trainer.optimizers)}
+        lightnings |= {f"callbacks[{it.state_key}]": it for it in callbacks_of(trainer)}
+        self._not_ours = {*map(id, (*lightnings.values(), *schedulers))} - roots | self._late
+        objects = {path: it for path, it in held.objects.items() if id(it) not in self._late}
         saved = [*self._module.modules(), *self._module.parameters(), *self._module.buffers()]
-        saved += [*held.roots, *held.metrics.values(), *callbacks_of(trainer), *trainer.optimizers]
-        saved += [*others, *(it.scheduler for it in trainer.lr_scheduler_configs)]
-        self.forms = Forms(held.objects, {*map(id, saved)})
+        saved += [*held.roots, *held.metrics.values(), *lightnings.values(), *schedulers]
+        saved += [it for it in objects.values() if issubclass(type(it), (Trainer, *LOADING))]
+        self.forms = Forms(lightnings | objects, {*map(id, saved)})
         self._traces: dict[str, Any] = {}
         self._traces = {it.path: self._trace(it) for it in self._slots()}
         self._hooks = users_hooks_in(self._module)
@@ -39,7 +46,8 @@ class Baseline:
         """Yield them with those that have been added or deleted since."""
         now = {it.path: it for it in self.held.attributes()}
         gone = map(self.held.slot_at, self._traces.keys() - now.keys())
-        return (it for it in (*now.values(), *gone) if it and not it.is_saved)
+        found = (it for it in (*now.values(), *gone) if it and not it.is_saved)
+        return (it for it in found if id(it.owner) not in self._not_ours)
 
     def _trace(self, slot: Slot) -> Any:
         value = slot.get()
@@ -63,7 +71,10 @@ class Baseline:
             try:
                 forms[slot.path] = form = self._form(slot)
             except Unsavable as error:
-                lost[slot] = "" if isinstance(error.args[0], _MADE_ANEW) else error.args[1]
+                culprit, what = error.args
+                lost[slot] = (
+                    "" if isinstance(culprit, _MADE_ANEW) or id(culprit) in self._late else what
+                )
                 continue
             is_new = type(form) is tuple and form[0] in ("items", "object") and not form[1]
             if is_new and (other := first.setdefault(id(slot.get()), slot.path)) != slot.path:

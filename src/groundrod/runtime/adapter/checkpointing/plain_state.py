@@ -32,6 +32,7 @@ class PlainState(loop_events.LoopListener):
         self._earlier: Baseline | None = None  # from before the sanity check, or the user's hooks
         self._always: set[str] = set()  # the paths of what had changed before the baseline
         self._users: set[str] = set()  # and of what their hooks have restored
+        self._late: list[object] = []
         self._named: set[str] = set()
         self._saved: dict[str, Any] | None = None
         self._lost: dict[str, str] = {}
@@ -43,6 +44,10 @@ class PlainState(loop_events.LoopListener):
             self._earlier = Baseline(self._trainer)
 
     def before_fit_loop(self) -> None:
+        if self._earlier:
+            known = {*map(id, self._earlier.held.objects.values())}
+            now = Held(self._trainer, copies=False).objects.values()
+            self._late = [it for it in now if id(it) not in known]
         self._always |= {it for it in self._changed_since() if not it.startswith("data.")}
 
     def _changed_since(self) -> list[str]:
@@ -51,7 +56,7 @@ class PlainState(loop_events.LoopListener):
 
     def begin(self) -> None:
         """Call this when the hooks that start training have run."""
-        self._baseline = Baseline(self._trainer)
+        self._baseline = Baseline(self._trainer, self._late)
 
     def capture(self) -> PlainValues:
         """All ranks call this together."""
