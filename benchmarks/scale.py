@@ -8,10 +8,11 @@ import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import psutil
 import torch
-from measuring import footprints, measure, start
+from measuring import HERE, Figures, footprints, measure, start
 from torch.utils.data import DataLoader
 
 from groundrod.runtime import loader
@@ -92,6 +93,22 @@ def epoch_start(samples: int) -> str:
     return "; ".join(f"{k} {it['first']:.2f} s, {it['added']:.0f} MB" for k, it in found.items())
 
 
+def first_step(rows: int) -> str:
+    """A plain shuffled DataLoader on two ranks, from the command's start. Medians of three."""
+    found: dict[str, list[Figures]] = {"ours": [], "stock": []}
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as scratch:
+            two = ["trainer.strategy=ddp", "trainer.devices=2", "trainer.max_steps=1"]
+            words = train(Path(scratch), "ManyRows", f"model.rows={rows}", *two)
+            found["ours"].append(measure(*words, inside=Path(scratch)))
+        found["stock"].append(measure(str(HERE / "scale_tasks.py"), str(rows)))
+    medians = {
+        side: [median(it[name] for it in runs) for name in ("first_step", "peak")]
+        for side, runs in found.items()
+    }
+    return "; ".join(f"{side} {it[0]:.1f} s, {it[1]:.0f} MB a rank" for side, it in medians.items())
+
+
 def predictions(rows: int) -> str:
     """Predict that many rows of a CSV file, with the starting point for tables."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -116,6 +133,7 @@ CASES = {
     "metrics": (long_log, [200_000, 2_000_000]),
     "hogwild": (hogwild_save, [10, 100]),
     "loader": (epoch_start, [5_000_000, 50_000_000]),
+    "first_step": (first_step, [10_000_000, 100_000_000]),
     "predict": (predictions, [100_000, 1_000_000]),
 }
 

@@ -1,12 +1,14 @@
 """The modules that scale.py runs."""
 
 import json
+import resource
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 METRICS = 50
@@ -44,3 +46,29 @@ class Saving(Square):
 
     def on_train_end(self) -> None:
         self.print(json.dumps({"save": time.perf_counter() - self.began}))
+
+
+class ManyRows(Square):
+    """Each rank says when its first step ended, and the most memory that it had had by then."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.rows = rows
+
+    def training_step(self, batch: torch.Tensor) -> Any:
+        return super().training_step(batch[:, None].float())
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        rows: Any = range(self.rows)
+        return DataLoader(rows, 64, shuffle=True)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        peak = self.all_gather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+        found = {"first_step_at": time.time(), "peak": torch.as_tensor(peak).max().item()}
+        self.print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    stock = Trainer(accelerator="cpu", strategy="ddp", devices=2, max_steps=1, **quiet)
+    stock.fit(ManyRows(int(sys.argv[1])))

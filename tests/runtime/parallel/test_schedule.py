@@ -358,3 +358,25 @@ def test_side_stream_leaves_the_global_generators_alone():
     with SideStream(2):
         assert set(draw()).isdisjoint(expected)
     assert draw() == expected
+
+
+@fewer
+@given(st.integers(1, 9000), st.none() | st.integers(1, 70), st.booleans())
+def test_a_plain_shuffle_has_torchs_order(size, batch_size, drop_last):
+    plain = data.DataLoader(range(size), batch_size, True, drop_last=drop_last and bool(batch_size))
+    with SideStream(5, 0, 1):
+        wanted = list(index_source(plain))
+    assert list(Schedule(plain, seed=5)) == wanted
+
+
+def test_a_plain_shuffle_is_no_list_and_is_not_sent():
+    plain = data.DataLoader(range(10**6), 8, shuffle=True)
+    schedule = Schedule(plain, 0, 1, 2, rules_for(index_source(plain), 2, True))
+    schedule.take_turns(Rounds(2, 2))
+    tracemalloc.start()
+    with patch.object(peers, "scatter", side_effect=AssertionError):
+        schedule.open_pass()
+        assert len(next(iter(schedule))) == 8
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 10**6

@@ -1,10 +1,10 @@
-"""The order of `loader()`'s rows."""
+"""The order of rows that each rank can work out for itself, kept as an array."""
 
 import os
 from collections.abc import Iterator, Sized
 
 import torch
-from torch.utils.data import Sampler
+from torch.utils.data import RandomSampler, Sampler
 
 _ROWS_AT_ONCE = 4096
 
@@ -35,7 +35,25 @@ class RowOrder(Sampler[int]):
             yield from range(size)
             return
         generator = torch.Generator().manual_seed(self.seed * 1_000_003 + self.epoch)
-        dtype = torch.int32 if size < 2**31 else torch.int64
-        order = torch.randperm(size, generator=generator, dtype=dtype)
-        for start in range(0, size, _ROWS_AT_ONCE):
-            yield from order[start : start + _ROWS_AT_ONCE].tolist()
+        yield from _permutation(size, generator)
+
+
+def is_plain_shuffle(sampler: object) -> bool:
+    """Tell whether it is what `shuffle=True` makes, whose order follows from the global seed."""
+    if type(sampler) is not RandomSampler or "__iter__" in vars(sampler):
+        return False
+    is_whole = sampler.num_samples == len(sampler.data_source)
+    return is_whole and not sampler.replacement and sampler.generator is None
+
+
+def shuffled(size: int) -> Iterator[int]:
+    """Yield what such a sampler would, without its two lists of all rows."""
+    seed = int(torch.empty((), dtype=torch.int64).random_())
+    yield from _permutation(size, torch.Generator().manual_seed(seed))
+
+
+def _permutation(size: int, generator: torch.Generator) -> Iterator[int]:
+    dtype = torch.int32 if size < 2**31 else torch.int64
+    order = torch.randperm(size, generator=generator, dtype=dtype, device="cpu")
+    for start in range(0, size, _ROWS_AT_ONCE):
+        yield from order[start : start + _ROWS_AT_ONCE].tolist()

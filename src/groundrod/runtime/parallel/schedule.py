@@ -14,6 +14,7 @@ from torch.utils.data import (
     DataLoader,
     DistributedSampler,
     Sampler,
+    SequentialSampler,
     Subset,
     TensorDataset,
     default_collate,
@@ -23,7 +24,7 @@ from . import generators, peers
 from .dealing import Round, Rules, deal
 from .random_streams import SideStream
 from .rounds import Rounds
-from .row_order import RowOrder
+from .row_order import RowOrder, is_plain_shuffle, shuffled
 from .seeded_indices import for_a_worker, for_this_process
 
 _BATCHES_AT_ONCE = 256
@@ -115,8 +116,9 @@ class Schedule:
 
     def _runs_on_rank_zero(self) -> bool:
         """A sampler may have random numbers of its own. One without a length may be endless."""
-        is_ours = type(_sampler_in(self._source)) is RowOrder
-        return _length_of(self._source) is not None and not is_ours
+        sampler = _sampler_in(self._source)
+        is_alike = type(sampler) in (RowOrder, SequentialSampler) or is_plain_shuffle(sampler)
+        return _length_of(self._source) is not None and not is_alike
 
     def _order(self, pass_number: int) -> Iterator[Any]:
         """Yield the batches of one process."""
@@ -289,8 +291,13 @@ def _length_of(sampler: object) -> int | None:
     return None
 
 
-def _copies_of(source: Iterable[Any]) -> Iterator[Any]:
+def _copies_of(source: Any) -> Iterator[Any]:
     """Put off `iter`, in which a sampler may shuffle. A batch sampler may fill one list again."""
+    if is_plain_shuffle(sampler := _sampler_in(source)):
+        rows = shuffled(len(cast(Sized, sampler)))
+        source = (
+            rows if source is sampler else BatchSampler(rows, source.batch_size, source.drop_last)
+        )
     for batch in source:
         yield list(batch) if isinstance(batch, list) else batch
 
