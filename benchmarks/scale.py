@@ -1,4 +1,4 @@
-"""Time and memory at one size and at ten times that: `make bench-scale`. It needs Linux."""
+"""Time and memory at a usual size and at a large one: `make bench-scale`. It needs Linux."""
 
 import argparse
 import json
@@ -40,23 +40,31 @@ def long_log(rows: int) -> str:
         saved = torch.load(last := folder / "run/checkpoints/last.ckpt")
         saved["run_position"]["rows"] = rows
         torch.save(saved, last)
-        (folder / "training").unlink()
+        first, (resumed, stopped, peak) = resume_and_stop(folder)[0], resume_and_stop(folder)
+    return (
+        f"resumes in {resumed:.1f} s, or {first:.1f} s without its kept curves, "
+        f"stops in {stopped:.1f} s, supervisor {peak:.0f} MB"
+    )
 
-        began = time.perf_counter()
-        process = start(["-m", "groundrod", "resume", "run", "trainer.max_epochs=-1"], folder)
-        while not (folder / "training").exists() and process.poll() is None:
-            time.sleep(0.05)
-        resumed = time.perf_counter() - began
-        time.sleep(2)
-        supervisor, peak, began = psutil.Process(process.pid), 0, time.perf_counter()
-        process.terminate()
-        while process.poll() is None:
-            status = Path(f"/proc/{supervisor.pid}/status").read_text().partition("VmHWM:")[2]
-            peak = max(peak, int(status.split()[0]) if status else 0)
-            time.sleep(0.02)
-        assert process.returncode == 143, (folder / "output").read_text()
-        stopped = time.perf_counter() - began
-    return f"resumes in {resumed:.1f} s, stops in {stopped:.1f} s, supervisor {peak / 1024:.0f} MB"
+
+def resume_and_stop(folder: Path) -> tuple[float, float, float]:
+    (folder / "training").unlink()
+
+    began = time.perf_counter()
+    process = start(["-m", "groundrod", "resume", "run", "trainer.max_epochs=-1"], folder)
+    while not (folder / "training").exists() and process.poll() is None:
+        time.sleep(0.05)
+    resumed = time.perf_counter() - began
+    time.sleep(2)
+    supervisor, peak, began = psutil.Process(process.pid), 0, time.perf_counter()
+    process.terminate()
+    while process.poll() is None:
+        status = Path(f"/proc/{supervisor.pid}/status").read_text().partition("VmHWM:")[2]
+        peak = max(peak, int(status.split()[0]) if status else 0)
+        time.sleep(0.02)
+    assert process.returncode == 143, (folder / "output").read_text()
+    stopped = time.perf_counter() - began
+    return resumed, stopped, peak / 1024
 
 
 def hogwild_save(millions: int) -> str:
@@ -130,7 +138,7 @@ def predictions(rows: int) -> str:
 
 
 CASES = {
-    "metrics": (long_log, [200_000, 2_000_000]),
+    "metrics": (long_log, [1000, 1_000_000]),
     "hogwild": (hogwild_save, [10, 100]),
     "loader": (epoch_start, [5_000_000, 50_000_000]),
     "first_step": (first_step, [10_000_000, 100_000_000]),

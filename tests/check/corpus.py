@@ -44,6 +44,7 @@ MISTAKES = {
     "further_mistakes.SplitTwice": ("ranks", "different data"),
     "further_mistakes.SplitByRank": ("ranks", "different data"),
     "further_mistakes.UnevenStream": ("ranks", "wait for each other"),
+    "further_mistakes.GlobalCounter": ("ranks", "STEPS"),
     "further_mistakes.CountsByAnIterator": ("resume", "in no checkpoint"),
     "further_mistakes.NeverSteps": ("learning", "step()"),
 }
@@ -53,7 +54,6 @@ REPAIRED = [
     "reported_mistakes.StatelessCallback",
     "reported_mistakes.PrivateScheduler",
     "reported_mistakes.UnsavedPrior",
-    "further_mistakes.GlobalCounter",
 ]
 
 

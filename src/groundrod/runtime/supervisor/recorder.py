@@ -20,6 +20,7 @@ from ..common.storage.run_folder import RunFolder
 from ..common.storage.summary import Best, Fit, Script, Status, Summary
 from ..version import VERSION
 from .gallery import Gallery
+from .kept_curves import KeptCurves
 from .kept_inputs import KeptInputs
 from .provenance import Launch, repeat_command
 from .reports.curves import Series
@@ -69,6 +70,7 @@ class Recorder:
         self.was_finished = self._summary.status == "finished"
         self._summary.training_ended |= self.was_finished
         self._metrics = MetricsFile(self.folder.metrics)
+        self._curves = KeptCurves(self.folder.path, self._metrics)
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._step, self._written = 0, 0.0
         self._early: list[tuple[int | None, dict[str, float]]] = []
@@ -108,6 +110,8 @@ class Recorder:
     def read_metrics(self, rows: int, give_up: Callable[[], bool]) -> bool:
         """Take in the rows from before the checkpoint. The later ones will be trained again."""
         self._gallery.read(self.folder.media, rows)
+        self._step, known = self._curves.read(rows)
+        self._series.update(known)
         for columns in self._metrics.scan(rows):
             if give_up():
                 return False
@@ -251,6 +255,7 @@ class Recorder:
     def secure(self, global_step: int) -> int:
         """Put metrics.csv on the disk before a checkpoint, and return its number of rows."""
         self._metrics.sync()
+        self._curves.write_if_due(self._step, self._series)
         self._gallery.write(self.folder.media)
         self.reach(global_step)
         return self._metrics.rows

@@ -3,7 +3,11 @@ import pytest
 import wandb
 from PIL import Image
 
-from groundrod.runtime.adapter.compat.wandb_media import file_and_caption, overhear
+from groundrod.runtime.adapter.compat.wandb_media import (
+    file_and_caption,
+    overhear,
+    scale_float_images,
+)
 
 
 def test_an_images_file_and_caption_are_found():
@@ -11,6 +15,14 @@ def test_an_images_file_and_caption_are_found():
     with Image.open(path) as image:
         assert (image.size, caption) == ((5, 3), "dark")
     assert file_and_caption(object) == (None, "")
+
+
+@pytest.mark.in_fork
+def test_floats_are_not_black():
+    scale_float_images()
+    for values, pixels in [([0, 1], [0, 255]), ([-1, 0], [0, 127]), ([1, 200], [1, 200])]:
+        image = wandb.Image(np.array([values, values], np.float32)).image
+        assert np.array(image)[0].tolist() == pixels
 
 
 @pytest.mark.in_fork

@@ -15,7 +15,7 @@ from ...common.protocol.channel import tell
 from ...common.protocol.messages import MediaLogged
 from ...common.storage.media import Entry, Item
 from ..compat.finder import after_each_search
-from ..compat.wandb_media import overhear
+from ..compat.wandb_media import overhear, scale_float_images
 from . import items
 
 
@@ -24,6 +24,8 @@ class MediaListener(Callback):
         self._trainer, self._is_busy = trainer, False
         listen_to_the_finder()
         for logger in trainer.loggers if trainer.is_global_zero else ():
+            if isinstance(logger, WandbLogger):
+                scale_float_images()
             if isinstance(logger, WandbLogger | TensorBoardLogger):
                 overhear(logger.experiment, "log", partial(self._hear, self._logged))
                 for method in items.OF_THE_BOARD:

@@ -6,6 +6,8 @@ It can be larger than the memory, so it is only ever read in pieces.
 import csv
 import io
 import os
+import zlib
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -31,6 +33,7 @@ class MetricsFile:
         self._columns = ["step", "epoch"]
         self.rows = 0
         self._end = 0  # of the rows that are kept, in bytes
+        self.checksum = 0  # of those rows, however many columns are added later
 
     def read(self) -> list[dict[str, float]]:
         with self._reading() as (names, file):
@@ -38,16 +41,37 @@ class MetricsFile:
             return [{k: _number(v) for k, v in zip(names, row, strict=False) if v} for row in rows]
 
     def scan(self, count: int) -> Iterator[Columns]:
-        """Yield the first rows in pieces. `cut` then keeps just those."""
+        """Yield the first rows in pieces, but for those skipped. `cut` then keeps just those."""
         with self._reading() as (names, file):
-            self._columns, self._end = names or self._columns, file.tell()
-            lines = islice(_whole_lines(file), count)
-            while piece := list(islice(lines, _ROWS_AT_ONCE)):
-                self.rows, self._end = self.rows + len(piece), file.tell()
-                yield _columns_of(names, piece)
+            yield from (_columns_of(names, it) for it in self._advance(names, file, count))
         if self.rows < count and self._path.exists():
             problem = f"it has {self.rows} of the {count} rows that the checkpoint counts"
             raise Damaged(f"{short_path(self._path)} is damaged: {problem}.", _WAY_ON)
+
+    def skip(self, count: int, checksum: int, columns: list[str]) -> bool:
+        """Pass over the first rows without parsing them, if they are still those of `checksum`."""
+        with self._reading() as (names, file):
+            deque(self._advance(names, file, count), maxlen=0)
+        if (self.rows, self.checksum, names[: len(columns)]) != (count, checksum, columns):
+            self.rows = self.checksum = 0
+        return bool(self.rows)
+
+    def _advance(self, names: list[str], file: IO[bytes], count: int) -> Iterator[list[bytes]]:
+        self._columns = names or self._columns
+        self._end = file.seek(self._end) if self.rows else file.tell()
+        lines = islice(_whole_lines(file), count - self.rows)
+        while piece := list(islice(lines, _ROWS_AT_ONCE)):
+            self._end = file.tell()
+            self._count(b"".join(piece), len(piece))
+            yield piece
+
+    def _count(self, text: bytes, rows: int) -> None:
+        self.rows += rows
+        self.checksum = zlib.crc32(text.translate(None, b",\r"), self.checksum)
+
+    @property
+    def columns(self) -> list[str]:
+        return self._columns
 
     def pieces(self, only: Collection[str] | None = None) -> Iterator[Columns]:
         """Yield all rows in pieces, with all metrics or with `only` those."""
@@ -86,9 +110,10 @@ class MetricsFile:
         if new := [name for name in row if name not in self._columns]:
             self._columns += new
             self._widen(len(new))
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
-        self.rows += 1
+        csv.DictWriter(text := io.StringIO(), self._columns, lineterminator="\n").writerow(row)
+        with self._path.open("ab") as file:
+            file.write(line := text.getvalue().encode())
+        self._count(line, 1)
 
     def sync(self) -> None:
         with self._path.open("ab") as file:

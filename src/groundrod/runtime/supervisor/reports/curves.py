@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...common.config.settings import Direction
 
@@ -57,6 +57,16 @@ class Series:
             stretch = _Stretch(low, high, sum(steps[start:end]), sum(part), len(part))
             self._stretches.append(self._stretches.pop().joined(stretch) if self._room else stretch)
             self._room, start = (self._room or self._size) - len(part), start + len(part)
+
+    def state(self) -> list[Any]:
+        return [self.last, self._size, self._room, self._stretches]
+
+    @classmethod
+    def of_a_state(cls, state: list[Any]) -> "Series":
+        series = cls()
+        series.last, series._size, series._room, stretches = state
+        series._stretches = [_Stretch((*it[0],), (*it[1],), *it[2:]) for it in stretches]
+        return series
 
     def best(self, direction: Direction) -> Point | None:
         """Return the first point with the best finite value."""
