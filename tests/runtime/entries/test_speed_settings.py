@@ -25,6 +25,7 @@ def train(folder, *settings):
 
 
 @linux
+@pytest.mark.thorough
 def test_settings_take_effect_keep_the_weights_and_resume_exactly():
     two = ["trainer.strategy=ddp_fork", "trainer.devices=2"]
     off = {"channels_last": False, "worker": False, "fused": False, "matmul": "highest"}

@@ -91,6 +91,7 @@ def test_the_planner_refuses_what_cant_work(node, facts, expected):
 
 @linux
 @pytest.mark.parametrize("static", [False, True])
+@pytest.mark.thorough
 def test_a_users_class_trains_as_ddp_does_and_keeps_the_safeguards(static):
     write({"exp.yaml": HYDRA})
     node = f"{{_target_: {__name__}.Noting, word: mine, bucket_cap_mb: 1, static_graph: {static}}}"

@@ -130,6 +130,7 @@ def wheel(name, version, *needs):
         archive.writestr(f"{about}/RECORD", "")
 
 
+@pytest.mark.thorough
 def test_make_install_goes_back_to_the_pins():
     """With the real pip, on a project that has one dependency, in a folder of wheels."""
     wheel("dep", "1.0"), wheel("dep", "2.0"), wheel("project", "1.0", "dep")

@@ -159,6 +159,7 @@ def test_gradients_without_an_optimizer_are_still_named():
     assert any("are in no optimizer" in it["message"] for it in result["findings"])
 
 
+@pytest.mark.thorough
 def test_a_hang_meets_the_deadline_and_hides_nothing_before_it():
     code, result = corpus.check("test_check.Hangs", "--deadline=6")
     assert code == 1

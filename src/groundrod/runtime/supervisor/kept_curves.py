@@ -22,7 +22,7 @@ class KeptCurves:
         """Return a step and the curves up to it, whose rows the metrics' file has then skipped."""
         with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
             rows, checksum, columns, step, states = json.loads(self._path.read_bytes())
-            found = int(step), {name: Series.of_a_state(it) for name, it in states.items()}
+            found = int(step), {name: Series().with_state(it) for name, it in states.items()}
             if rows <= most_rows and self._metrics.skip(rows, checksum, columns):
                 self._rows = rows
                 return found

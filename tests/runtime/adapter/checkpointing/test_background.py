@@ -119,6 +119,7 @@ def train(folder, disk, *settings, **options):
 
 
 @linux
+@pytest.mark.thorough
 def test_stop_waits_for_the_write_and_resumes_exactly():
     two = ["trainer.strategy=ddp_fork", "trainer.devices=2", "trainer.max_epochs=2"]
     train("run", "slow", *two, fault="stop step 1 14", expect=143)

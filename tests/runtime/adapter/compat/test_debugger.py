@@ -43,7 +43,7 @@ def read_until(terminal, text):
 
 
 @pytest.mark.parametrize(("module", "ranks"), [(Pauses, 1), (Pauses, 2), (PausesInAWorker, 1)])
-@pytest.mark.thorough_except("*Pauses-2*")
+@pytest.mark.thorough_except("*Pauses-1*")
 def test_pdb_completes_remembers_and_may_take_its_time(module, ranks, monkeypatch):
     terminal, inner = os.openpty()
     stock = cli.main

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from beside_one import train
 from collective_cases import WithoutStatistics
 
@@ -12,6 +13,7 @@ class WithARate(WithoutStatistics):
     lr = 0.01
 
 
+@pytest.mark.thorough
 def test_the_finders_curve_is_in_the_report(monkeypatch):
     show_lightnings_log(monkeypatch)
     finder = "{_target_: lightning.pytorch.callbacks.LearningRateFinder, num_training_steps: 24}"

@@ -133,7 +133,7 @@ for name, make in {
         ),
     ],
 )
-@pytest.mark.thorough_except("*endless*", "*buffered*", "*running_on-15-1-1*")
+@pytest.mark.thorough_except("*endless*")
 def test_a_stream_goes_on_at_its_next_row(name, stop_at, first, then):
     assert "skipping what the stream had given" in assert_goes_on(name, stop_at, first, then)
 

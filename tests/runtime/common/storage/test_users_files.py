@@ -87,6 +87,7 @@ def test_export_keeps_a_file_that_it_did_not_write():
     assert Path("run/model-2.pt2").read_text() == "mine"
 
 
+@pytest.mark.thorough
 def test_a_stop_leaves_no_scratch_folder():
     shutil.copy(restless.__file__, ".")
     with tempfile.TemporaryDirectory() as scratch:  # a socket's path must be short

@@ -224,3 +224,16 @@ def test_compare_replaces_only_its_own_page(printed):
     page.write_text(text + "notes", encoding="utf-8")  # ours, of a version that kept no record
     assert "compare.html" in printed("compare", "a")
     assert page.with_stem("compare-earlier").read_text(encoding="utf-8") == text + "notes"
+
+
+def test_each_task_has_a_table_that_fits_a_screen(printed):
+    for name, width in (("a", 1), ("b", 2), ("c", 3)):
+        settings = {"_target_": "x.Other" if name == "b" else "x.One"}
+        settings |= {f"rather_long_name_{it}": width for it in range(12)}
+        written_run(name, {"loss": [width]}, settings, monitor="loss")
+    lines = printed("runs").splitlines()
+    firsts = [
+        it.split()[1] if it[0] == "=" else Path(it.split()[0]).name for it in lines if it[0] != " "
+    ]
+    assert firsts == ["x.One", "run", "a", "c", "x.Other", "run", "b"]
+    assert max(map(len, lines)) <= 120

@@ -55,6 +55,7 @@ def test_table_classifies_and_needs_no_data_to_predict():
     assert "no column area" in command("predict", "run", "configs/mine.yaml", expect=2).output
 
 
+@pytest.mark.thorough
 def test_table_regresses_on_two_ranks_and_scales_by_the_training_rows():
     pd.read_csv(new("table")).to_parquet("flats.parquet")
     words = ["data.path=flats.parquet", "data.target=price", "trainer.max_epochs=10"]

@@ -51,6 +51,7 @@ def row(output, group, metric):
 
 
 @linux
+@pytest.mark.thorough
 def test_each_setting_gets_its_spread_over_seeds_and_only_what_is_missing_runs():
     words = ["repeat", scripted_config(), "model.level=1,0", "model.note='a,b'"]
     assert "2 of 2 trials" in command(*words, "model.level=1", "run.seed=0,00,1").output

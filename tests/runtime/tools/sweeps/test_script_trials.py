@@ -124,6 +124,7 @@ def test_repeat_refuses_bad_words_before_anything_runs(words, expected):
 
 
 @linux
+@pytest.mark.thorough
 def test_repeat_averages_over_a_scripts_seed_and_runs_and_compare_show_its_flags():
     secret = "kq83hd72Lsn4xw91"
     script = ["--", write(SCRIPT), "--token", secret, "--out", "a.json", "--save", "a.pt"]
@@ -270,6 +271,7 @@ def test_edit_of_the_script_reaches_no_trial(script):
 
 
 @linux
+@pytest.mark.thorough
 def test_wandb_config_has_the_parameters_in_a_trial_its_resume_and_the_winners_rerun():
     reading = "import wandb; wandb.init(config={'lr': 1.0}); lr = wandb.config.lr"
     program = write(SCRIPT.replace("# before", reading))

@@ -61,12 +61,10 @@ class Series:
     def state(self) -> list[Any]:
         return [self.last, self._size, self._room, self._stretches]
 
-    @classmethod
-    def of_a_state(cls, state: list[Any]) -> "Series":
-        series = cls()
-        series.last, series._size, series._room, stretches = state
-        series._stretches = [_Stretch((*it[0],), (*it[1],), *it[2:]) for it in stretches]
-        return series
+    def with_state(self, state: list[Any]) -> "Series":
+        self.last, self._size, self._room, stretches = state
+        self._stretches = [_Stretch((*it[0],), (*it[1],), *it[2:]) for it in stretches]
+        return self
 
     def best(self, direction: Direction) -> Point | None:
         """Return the first point with the best finite value."""

@@ -57,16 +57,12 @@ def rank_runs(metric: str | None = None, direction: Direction | None = None) -> 
             entry.problem = refusal.problem
         rankings[goal].append(entry)
     for goal, entries in rankings.items():
-        tasks = defaultdict(list)
-        for run in (it for it in reversed(runs) if (asked or it.goal) == goal):
-            tasks[listing[run].task].append(run)
-        for newest_first in tasks.values():
-            for number, version in enumerate(by_version(newest_first), 1):
-                for run in version.runs:
-                    listing[run].version, listing[run].differs_in = number, version.causes
+        newest_first = [run for run in reversed(runs) if (asked or run.goal) == goal]
+        for number, version in enumerate(by_version(newest_first), 1):
+            for run in version.runs:
+                listing[run].version, listing[run].differs_in = number, version.causes
         if goal:
             _sort(entries, goal)
-        entries.sort(key=lambda it: -[*tasks].index(it.task))  # the latest is nearest to the prompt
     if unreadable:
         rankings[next(reversed(rankings), None)] += unreadable
     return rankings
@@ -123,25 +119,29 @@ def _module(run: RunView) -> str:
 
 
 def describe(rankings: Rankings) -> str:
-    tables = []
-    parts = [
-        (goal, [*entries])
-        for goal, ranking in rankings.items()
-        for _, entries in groupby(ranking, key=lambda it: (it.task, it.version))
-    ]
-    has_tasks = len({entries[0].task for _, entries in parts} - {""}) > 1
-    for goal, entries in parts:
-        ranked = f"{goal}, best first" if goal else "metric"
-        rows = [["run", "status", ranked, "settings"]]
-        for it in entries:
-            value = f"{goal.metric}={it.score.value:.5g}" if goal and it.score else ""
-            status = f"{it.status} (job {it.job})" if it.job else it.status
-            rows.append([it.name, status, value, it.problem or _differences(it)])
-        causes = entries[0].differs_in
-        heading = table([[f"Ranked apart, as they differ in {listed(causes)}:"]]) + "\n"
-        task = table([[f"{entries[0].task}:"]]) + "\n" if has_tasks and entries[0].task else ""
-        tables.append(task + heading * bool(causes) + wrapped_table(rows))
-    return "\n\n".join(tables) or "There is no run in runs/."
+    blocks = []
+    has_tasks = len({it.task for each in rankings.values() for it in each} - {""}) > 1
+    for goal, ranking in rankings.items():
+        for _, version in groupby(ranking, key=lambda it: it.version):
+            entries, tasks = [*version], dict[str, list[Entry]]()
+            for it in entries:  # one of no known task joins the last table
+                tasks.setdefault(it.task or next(reversed(tasks), ""), []).append(it)
+            causes = entries[0].differs_in
+            lines = [table([[f"Ranked apart, as they differ in {listed(causes)}:"]])] * bool(causes)
+            for task, own in tasks.items():
+                lines += [table([[f"== {task} =="]])] if has_tasks and task else []
+                lines.append(_table(goal, own))
+            blocks.append("\n".join(lines))
+    return "\n\n".join(blocks) or "There is no run in runs/."
+
+
+def _table(goal: Goal | None, entries: list[Entry]) -> str:
+    rows = [["run", "status", f"{goal}, best first" if goal else "metric", "settings"]]
+    for it in entries:
+        value = f"{goal.metric}={it.score.value:.5g}" if goal and it.score else ""
+        status = f"{it.status} (job {it.job})" if it.job else it.status
+        rows.append([it.name, status, value, it.problem or _differences(it)])
+    return wrapped_table(rows, but={it.problem for it in entries})
 
 
 def _differences(entry: Entry) -> str:

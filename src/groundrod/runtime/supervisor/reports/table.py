@@ -1,6 +1,6 @@
 """Tables for the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from textwrap import wrap
 
 Rows = Sequence[Sequence[str]]
@@ -15,13 +15,14 @@ def table(rows: Rows) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def wrapped_table(rows: Rows) -> str:
-    """The last column goes on in further lines, to fit a screen."""
+def wrapped_table(rows: Rows, but: Collection[str | None]) -> str:
+    """The last column goes on in further lines, to fit a screen, `but` for those texts."""
     taken = sum(max(map(len, column)) + 2 for column in [*zip(*rows, strict=True)][:-1])
     lines = []
     for *cells, last in rows:
         printable = last if last.isprintable() else ascii(last)
-        first, *rest = wrap(printable, max(_WIDTH - taken, 50), break_on_hyphens=False) or [""]
+        parts = wrap(printable, max(_WIDTH - taken, 50), break_on_hyphens=False)
+        first, *rest = parts if parts and last not in but else [last]
         lines += [[*cells, first], *([*[""] * len(cells), it] for it in rest)]
     return table(lines)
 
