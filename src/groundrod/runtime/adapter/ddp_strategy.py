@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from lightning.pytorch.strategies import DDPStrategy
@@ -18,6 +18,7 @@ from ..parallel import peers
 from .compat import loop_events, strategy_settings
 from .compat.ddp import CompletingDDP, share_buffers, shared_parameters, trains_only
 from .compat.strategies import zero_for_a_skip
+from .cpu_gradients import CpuGradients
 
 
 class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
@@ -53,6 +54,10 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
         self._has_own_backward = is_overridden("backward", module)
         with strategy_settings.wrapping(self, self._wrap, self.model_group):
             super().configure_ddp()
+        self._hook = None
+        if self.root_device.type == "cpu":
+            ours = _cpu_gradients(distributed.group.WORLD, self.model_group, self.num_nodes == 1)
+            self._hook = (ours, CpuGradients.average) if ours.is_needed else None
         loop_events.listen(module.trainer, self)
 
     def _wrap(self, **options: Any) -> CompletingDDP:
@@ -67,9 +72,9 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         # Only now, because DDP takes one such hook, and the user's code may have given it one.
-        free = isinstance(self.model, CompletingDDP) and not self.model.communication
-        if free and self.world_size > 2 and self.root_device.type == "cpu":
-            cast(CompletingDDP, self.model).register_comm_hook(self.model_group, _average_in_double)
+        wrapper = self.model
+        if isinstance(wrapper, CompletingDDP) and self._hook and not wrapper.communication:
+            wrapper.register_comm_hook(*self._hook)
         return zero_for_a_skip(self, super().training_step(*args, **kwargs))
 
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
@@ -138,7 +143,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
     def teardown(self) -> None:
         if isinstance(self.model, CompletingDDP):
             self.model.retire()
-            self.model = self.lightning_module
+            self.model, self._hook = self.lightning_module, None
         super().teardown()
 
 
@@ -151,17 +156,6 @@ def _gradient_group(world: object) -> Any:
     return peers.new_group() if distributed.get_backend() == "gloo" else None
 
 
-def _average_in_double(
-    group: Any, bucket: torch.distributed.GradBucket
-) -> torch.futures.Future[torch.Tensor]:
-    """Average gradients in double precision, so that a resumed run's first step is like any other.
-
-    DDP regroups gradients after its first step, which changes the order of a sum of three or more.
-    """
-    dtype, ranks = bucket.buffer().dtype, torch.distributed.get_world_size()
-    wide = bucket.buffer().to(torch.promote_types(dtype, torch.float64))
-    summed = torch.distributed.all_reduce(wide, group=group, async_op=True).get_future()
-    average: torch.futures.Future[torch.Tensor] = summed.then(
-        lambda done: (done.value()[0] / ranks).to(dtype)
-    )
-    return average
+@lru_cache(1)
+def _cpu_gradients(world: object, group: Any, on_one_machine: bool) -> CpuGradients:
+    return CpuGradients(group, on_one_machine)

@@ -12,7 +12,7 @@ from ...common.protocol.messages import Activity
 
 _COMPILER_FILES = ("convert_frame.py", "compile_fx.py")
 _LOADER_WAIT = "_try_get_data"
-_COLLECTIVE_FILE = "distributed_c10d.py"
+_COLLECTIVE_FILES = ("distributed_c10d.py", "shared_sums.py")
 _WORKER_DEATH = ("_try_get_data", "handler")  # the latter is torch's handler of SIGCHLD
 # gloo and DDP raise a plain RuntimeError, so here alone errors are known by their words.
 _LOST_PEER = re.compile(
@@ -29,7 +29,7 @@ def activity(stack: Sequence[CodeType]) -> Activity:
         return "compiling"
     if any(code.co_name == _LOADER_WAIT for code in stack):
         return "waiting for data"
-    return "waiting for ranks" if stack[0].co_filename.endswith(_COLLECTIVE_FILE) else "computing"
+    return "waiting for ranks" if stack[0].co_filename.endswith(_COLLECTIVE_FILES) else "computing"
 
 
 def is_lost_peer(error: BaseException) -> bool:
