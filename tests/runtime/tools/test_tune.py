@@ -13,7 +13,7 @@ import pytest
 from groundrod.runtime import Refusal
 from groundrod.runtime.common.storage.stored_run import new_config
 from groundrod.runtime.tools.tune import advice, judging
-from groundrod.runtime.tools.tune.probe import Measurement, Traits
+from groundrod.runtime.tools.tune.probe import Measurement, Shares, Traits
 from groundrod.runtime.tools.tune.search import Search
 from groundrod.runtime.tools.tune.trials import Failure
 from groundrod.runtime.tools.tune.tuned_file import TunedFile
@@ -79,7 +79,7 @@ def test_search_keeps_what_is_faster_and_drops_what_fails_or_changes_the_loss(st
     effects |= {"run.fused_optimizer=True": 0.5, "run.threads=2": 0.8}
     trials = MadeUp(effects, strategy=strategy)
     assert trials.search() == {"run.fused_optimizer": True, "run.threads": 2}
-    assert trials.gain.ratio == pytest.approx(2.5)
+    assert trials.gain == pytest.approx(2.5)
     assert "dropped: the loss differs" in trials.said[0]
     assert "dropped: it crashed" in trials.said[-1]
     assert "run.workers" not in trials.tried
@@ -94,6 +94,24 @@ def test_the_wait_that_is_told_is_that_for_a_cold_compiler():
     trials = Caching({"run.compile=True": 0.5})
     assert trials.search() == {"run.compile": True}
     assert "the first step takes 40 s longer" in trials.said[-1]
+
+
+@pytest.mark.parametrize(
+    ("shares", "tried"),
+    [
+        (Shares(0.01, 0.9), set()),
+        (Shares(0.2, 0.75), {"run.fused_optimizer"}),
+        (Shares(0.01, 0.3), {"run.compile"}),
+    ],
+)
+def test_a_setting_that_can_gain_little_is_not_waited_for(shares, tried):
+    class Profiled(MadeUp):
+        def measure(self, settings, probe, alone=False):
+            return replace(super().measure(settings, probe), shares=shares)
+
+    (trials := Profiled({})).search()
+    assert trials.tried == {"run.channels_last", "run.threads", *tried}
+    assert sum("is not tried" in it for it in trials.said) == 2 - len(tried)
 
 
 def test_workers_are_doubled_while_that_helps():

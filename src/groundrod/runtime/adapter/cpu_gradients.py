@@ -19,25 +19,25 @@ class CpuGradients:
         """All ranks call this together."""
         self._group, self._ranks = group, distributed.get_world_size()
         wanted = on_one_machine and self._ranks > 1 and distributed.get_backend() == "gloo"
-        self._shared = shared_sums(distributed.get_rank(), self._ranks) if wanted else None
+        self.shared = shared_sums(distributed.get_rank(), self._ranks) if wanted else None
         self._waiting: dict[int, tuple[Tensor, Future[Tensor]]] = {}
 
     @property
     def is_needed(self) -> bool:
-        return self._shared is not None or self._ranks > 2
+        return self.shared is not None or self._ranks > 2
 
     def average(self, bucket: distributed.GradBucket) -> Future[Tensor]:
         """Wait only at the last bucket. Before it, another rank may be in a layer's collective."""
         values, mean = bucket.buffer(), Future[Tensor]()
-        if self._shared and not values.is_sparse:
+        if self.shared and not values.is_sparse:
             self._waiting[bucket.index()] = values, mean
         else:
             wide = values.to(torch.promote_types(values.dtype, torch.float64))
             summed = distributed.all_reduce(wide, group=self._group, async_op=True).get_future()
             mean = summed.then(lambda done: (done.value()[0] / self._ranks).to(values.dtype))
-        if self._shared and bucket.is_last():
+        if self.shared and bucket.is_last():
             waiting, self._waiting = self._waiting, {}
             for own, result in waiting.values():
-                self._shared.average(own)
+                self.shared.add(own, self._ranks)
                 result.set_result(own)
         return mean

@@ -54,10 +54,10 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
         self._has_own_backward = is_overridden("backward", module)
         with strategy_settings.wrapping(self, self._wrap, self.model_group):
             super().configure_ddp()
-        self._hook = None
+        self._cpus: CpuGradients | None = None
         if self.root_device.type == "cpu":
             ours = _cpu_gradients(distributed.group.WORLD, self.model_group, self.num_nodes == 1)
-            self._hook = (ours, CpuGradients.average) if ours.is_needed else None
+            self._cpus = ours if ours.is_needed else None
         loop_events.listen(module.trainer, self)
 
     def _wrap(self, **options: Any) -> CompletingDDP:
@@ -73,9 +73,16 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         # Only now, because DDP takes one such hook, and the user's code may have given it one.
         wrapper = self.model
-        if isinstance(wrapper, CompletingDDP) and self._hook and not wrapper.communication:
-            wrapper.register_comm_hook(*self._hook)
+        if isinstance(wrapper, CompletingDDP) and self._cpus and not wrapper.communication:
+            wrapper.register_comm_hook(self._cpus, CpuGradients.average)
         return zero_for_a_skip(self, super().training_step(*args, **kwargs))
+
+    def add_up(self, values: Tensor) -> None:
+        """Replace values that belong to the model by their sums over the ranks."""
+        if self._cpus and self._cpus.shared:
+            self._cpus.shared.add(values)
+        else:
+            distributed.all_reduce(values, group=self.model_group)
 
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
         """Let gradients through, as on one process, where it returns the tensor itself."""
@@ -143,7 +150,7 @@ class OneModelStrategy(DDPStrategy, loop_events.LoopListener):
     def teardown(self) -> None:
         if isinstance(self.model, CompletingDDP):
             self.model.retire()
-            self.model, self._hook = self.lightning_module, None
+            self.model, self._cpus = self.lightning_module, None
         super().teardown()
 
 

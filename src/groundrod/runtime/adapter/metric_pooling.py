@@ -78,8 +78,11 @@ class MetricPooling(Callback, loop_events.LoopListener):
             self._each_step |= any(entries[0].sync_dist for entries in pooled)
 
     def after_batch_hooks(self) -> None:
-        if in_rounds(self._trainer) and loop_state.logs_this_step(self._trainer):
-            self._pool(self._training, self._training.own_values(on_step=True), on_step=True)
+        if (turns := in_rounds(self._trainer)) and loop_state.logs_this_step(self._trainer):
+            own = self._training.own_values(on_step=True)
+            last = peers.broadcast(own, turns.numbers[-1] % self._trainer.world_size)
+            (is_needed,) = peers.total(not _supersedes(last, own))
+            self._publish(self._training, peers.gather(own) if is_needed else [last], on_step=True)
         self._training.tick()
 
     def after_validation_loader(self) -> None:
@@ -106,9 +109,13 @@ class MetricPooling(Callback, loop_events.LoopListener):
         self._pool(self._training, self._training.own_values(on_step=False), on_step=False)
 
     def _pool(self, results: PooledResults, own: list[Logged], on_step: bool) -> list[list[Logged]]:
-        """Exchange and publish the values, and return each name's entries."""
-        module = self._trainer.lightning_module
-        by_key = _by_key(peers.gather(own))
+        return self._publish(results, peers.gather(own), on_step)
+
+    def _publish(
+        self, results: PooledResults, ranks: list[list[Logged]], on_step: bool
+    ) -> list[list[Logged]]:
+        """Return each name's entries."""
+        module, by_key = self._trainer.lightning_module, _by_key(ranks)
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
         for entries in by_key.values():
             if (first := entries[0]).metric is None:
@@ -127,6 +134,18 @@ class MetricPooling(Callback, loop_events.LoopListener):
         if results is self._validation:
             return self._sharing.is_split and is_of_a_batch(logged.hook)
         return is_of_a_batch(logged.hook) or not (self._in_lockstep or self._sharing.is_combined)
+
+
+def _supersedes(last: list[Logged], own: list[Logged]) -> bool:
+    """Tell whether one process would have logged the values of the last batch, and no others."""
+    latest = {it.key: it.batch for it in last if it.batch is not None}
+    return all(
+        it.batch is not None
+        and it.batch <= latest.get(it.key, -1)
+        and is_of_a_batch(it.hook)
+        and not (it.metric is not None or it.sync_dist or it.rank_zero_only)
+        for it in own
+    )
 
 
 def _by_key(ranks: Iterable[list[Logged]]) -> dict[str, list[Logged]]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from ..parallel import batch_norm, peers
 from .compat import loop_events
@@ -48,8 +48,8 @@ class OneModel(Callback, loop_events.LoopListener):
 
     def _merge(self) -> None:
         if self._statistics is not None and self._ranks_of_rounds:
-            group = getattr(self._trainer.strategy, "model_group", None)
-            self._statistics.merge(self._ranks_of_rounds, group)
+            add = getattr(self._trainer.strategy, "add_up", distributed.all_reduce)
+            self._statistics.merge(self._ranks_of_rounds, self._trainer.global_rank, add)
         self._statistics, self._ranks_of_rounds = None, []
 
     def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:

@@ -14,6 +14,7 @@ from ..common.planning.plan import Plan
 from ..common.project import RUNTIME
 from ..parallel import peers
 from .checkpointing.weights import misfit
+from .compat.dropout_masks import draw_masks_as_integers
 from .compat.frozen_batches import allow_frozen_dataclasses
 from .compat.loaders import keep_errors_whole
 from .compat.max_pooling import pool_across_planes
@@ -69,6 +70,7 @@ class RankSetup(Callback):
             multiprocessing.set_forkserver_preload(preloaded)
         if self._plan.accelerator == "cpu" and stage == "fit":
             pool_across_planes()
+            draw_masks_as_integers()
         explain_misfits(trainer.strategy, misfit)
         scale_only_gradients(trainer.strategy)
         peers.group()  # now, while all ranks are together

@@ -1,6 +1,6 @@
 """The errors that users see without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -33,6 +33,11 @@ class Damaged(Refusal):
 def portable(refusal: Refusal) -> Refusal:
     """Return a form of `refusal` that another process can unpickle without the user's code."""
     return refusal if type(refusal).__module__ == __name__ else Refusal(str(refusal))
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def suggest(wrong: object, valid: Iterable[str], prefix: str = "") -> str:

@@ -29,6 +29,10 @@ def is_users_file(name: str) -> bool:
     return not installed and not any(map(path.is_relative_to, pythons))
 
 
+def is_users_module(name: str) -> bool:
+    return is_users_file(getattr(sys.modules.get(name), "__file__", None) or "<built in>")
+
+
 def is_foreign_hook(hook: object) -> bool:
     """Tell whether a hook is neither Lightning's nor ours."""
     return not str(getattr(hook, "__module__", "")).startswith(("lightning.", f"{RUNTIME}."))

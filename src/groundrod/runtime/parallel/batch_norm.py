@@ -1,15 +1,16 @@
 """Give BatchNorm the running statistics of one process that saw all ranks' batches in order.
 
-A batch turns a statistic r into `kept * r + added`, whatever r is. So each rank notes the second
-for its batches, and all ranks then apply them in the order of the batches.
+A batch turns a statistic r into `kept * r + added`, whatever r is. `kept` follows from how often
+the batch has called the layer, which the ranks tell each other. Each then scales its own `added` by
+what the later batches keep, and one sum gives the result, however many ranks there are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 _BATCH_NORM = nn.BatchNorm1d.__bases__  # which all kinds have in common
 
@@ -32,57 +33,74 @@ class OrderedStatistics:
     def _buffers(self) -> list[Tensor]:
         return [it for each in self._layers for it in (each.running_mean, each.running_var)]
 
-    def _read(self) -> Tensor:
-        counts = torch.stack([each.num_batches_tracked for each in self._layers])
-        return torch.cat([torch.cat(self._buffers()).double(), counts.double()])
+    def _read(self) -> tuple[Tensor, Tensor]:
+        """Return all values, and the count of each buffer's layer."""
+        counts = [each.num_batches_tracked for each in self._layers for _ in range(2)]
+        return torch.cat(self._buffers()).double(), torch.stack(counts).long()
 
     def end_round(self) -> None:
         self._states.append(self._read())
 
-    def merge(self, ranks_of_rounds: Sequence[Sequence[int]], group: Any) -> None:
-        """Each round's ranks are in the order of their batches."""
-        own = torch.stack(self._states)
-        states = [torch.empty_like(own) for _ in range(distributed.get_world_size(group))]
-        distributed.all_gather(states, own, group)
-        sizes = [2 * len(each.running_mean) for each in self._layers]
-        total, rates = sum(sizes), [each.momentum for each in self._layers]
-        layer, decay, is_mean = _by_value((*sizes,), (*rates,), own.device)
-
-        state = states[ranks_of_rounds[0][0]][0]
-        values, counts = state[:total], state[total:]
+    def merge(
+        self, ranks_of_rounds: Sequence[Sequence[int]], rank: int, add: Callable[[Tensor], object]
+    ) -> None:
+        """Each round's ranks are in the order of their batches. `add` sums over them, in place."""
+        sizes = tuple(map(len, self._buffers()))
+        rates = tuple(each.momentum for each in self._layers for _ in range(2))
+        buffer, decay, is_mean = _constants(sizes, rates, self._states[0][0].device)
+        own, batches = {}, 0
         for number, ranks in enumerate(ranks_of_rounds):
-            at_first = values
-            for rank in ranks:
-                before, after = states[rank][number], states[rank][number + 1]
-                calls = after[total:] - before[total:]
-                own_calls, then, so_far = calls[layer], before[total:][layer], counts[layer]
-                moved = after[:total] + decay**own_calls * (values - before[:total])
-                summed = after[:total] * (then + own_calls) - before[:total] * then
-                mean = (values * so_far + summed) / (so_far + own_calls)
-                # A change without a call is the user's own, as in a copy. The first batch's counts.
-                stays = (after[:total] == before[:total]) | (values != at_first)
-                edited = torch.where(stays, values, after[:total])
-                values = torch.where(own_calls > 0, torch.where(is_mean, mean, moved), edited)
-                counts = torch.where(calls < 0, after[total:], counts + calls)
-        self._write(values, counts)
+            if rank in ranks:
+                own[batches + ranks.index(rank)] = self._states[number : number + 2]
+            batches += len(ranks)
 
-    def _write(self, values: Tensor, counts: Tensor) -> None:
-        buffers = self._buffers()
-        for buffer, value in zip(buffers, values.split(list(map(len, buffers))), strict=True):
-            buffer.data.copy_(value)
-        for layer, count in zip(self._layers, counts, strict=True):
+        table = buffer.new_zeros(3, batches, len(sizes))
+        calls, own_counts, changes = table
+        for batch, ((before, then), (after, now)) in own.items():
+            calls[batch], own_counts[batch] = now - then, now
+            changes[batch].index_add_(0, buffer, (after != before).long())
+        add(table)
+
+        counts, is_called = _counts(calls, own_counts), calls > 0
+        # A change without a call is the user's own, as in a copy. A round's first one counts.
+        rounds = (is_called | (changes > 0)).split([*map(len, ranks_of_rounds)])
+        is_put = torch.cat([it & (it.cumsum(0) == 1) for it in rounds]) & ~is_called
+        is_put[0].fill_(True)
+        share = calls.double() / counts
+        kept = torch.where(is_mean, 1 - share, decay**calls).where(is_called, 1).where(~is_put, 0)
+        later = torch.cat([kept[1:], torch.ones_like(kept[:1])]).flip(0).cumprod(0).flip(0)
+        later = later.where(is_called | is_put, 0)
+
+        values = torch.zeros_like(self._states[0][0])
+        for batch, ((before, then), (after, now)) in own.items():
+            scale = (now.double() / counts[batch]).where(is_mean & ~is_put[batch], 1)
+            undone = (then.double() / counts[batch]).where(is_mean & ~is_put[batch], kept[batch])
+            weights = (torch.stack([scale, -undone]) * later[batch]).nan_to_num()[:, buffer]
+            values += (weights * torch.stack([after, before])).where(weights != 0, 0).sum(0)
+        add(values)
+
+        for each, value in zip(self._buffers(), values.split(sizes), strict=True):
+            each.data.copy_(value)
+        for layer, count in zip(self._layers, counts[-1, ::2], strict=True):
             layer.num_batches_tracked.data.copy_(count)
 
 
+def _counts(calls: Tensor, own_counts: Tensor) -> Tensor:
+    """Return one process's counts after each batch. One that has lowered a count has set it."""
+    added = calls.clamp(min=0).cumsum(0)
+    numbers = torch.arange(len(calls), device=calls.device)[:, None]
+    last_set = (numbers * (calls < 0)).cummax(0).values
+    return added + (own_counts - added).gather(0, last_set)
+
+
 @lru_cache(1)
-def _by_value(
+def _constants(
     sizes: tuple[int, ...], rates: tuple[float | None, ...], device: torch.device
 ) -> list[Tensor]:
-    """Return each statistic's layer, its decay, and whether it is a plain mean.
+    """Return each value's buffer, and each buffer's decay and whether it is a plain mean.
 
     They are kept, because the host waits for a copy to the device.
     """
-    layer = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-    decay = torch.tensor([1 - (rate or 0) for rate in rates], dtype=torch.float64)[layer]
-    is_mean = torch.tensor([rate is None for rate in rates])[layer]
-    return [it.to(device) for it in (layer, decay, is_mean)]
+    buffer = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    decay = torch.tensor([1 - (rate or 0) for rate in rates], dtype=torch.float64)
+    return [it.to(device) for it in (buffer, decay, torch.tensor([it is None for it in rates]))]

@@ -85,6 +85,15 @@ def _gather(own: T, caller: str) -> list[T]:
     return [load_here(value) for _, value in answers]
 
 
+def broadcast(own: T, rank: int) -> T:
+    """Return that rank's value. Unlike `gather`, it brings no more bytes with more ranks."""
+    value = [pickle.dumps(own)]
+    if _has_peers():
+        distributed.broadcast_object_list(value, rank, group())
+    theirs: T = load_here(value[0])
+    return theirs
+
+
 def scatter(shares: Sequence[T] | None) -> T:
     """Return this rank's share of those that rank 0 passes."""
     own: list[Any] = [None]

@@ -1,4 +1,4 @@
-"""Average tensors over the ranks of one machine, through memory that they share.
+"""Add up tensors over the ranks of one machine, through memory that they share.
 
 gloo passes each part of a sum between three threads and over a socket, which takes as long as a
 small model's backward pass. Here each rank writes its values, adds up its own slice of everyone's,
@@ -33,18 +33,18 @@ class SharedSums:
         names = (f"{(self._rank + it) % self._ranks}-{it}" for it in _distances(self._ranks))
         self._told = [_pipe(self._folder / it, "w") for it in names]
 
-    def average(self, values: Tensor) -> None:
-        """Replace a flat tensor by the mean of all ranks'. All ranks call this together."""
+    def add(self, values: Tensor, divisor: int = 1) -> None:
+        """Replace a contiguous tensor by the sum of all ranks'. All ranks call this together."""
         rank, ranks, rows = self._rank, self._ranks, self._memory.view(values.dtype)
         # The sum of two is rounded once in any case.
         is_exact = ranks == 2 and values.dtype == torch.float32
         wide = None if is_exact else torch.promote_types(values.dtype, torch.float64)
-        for part in values.split(rows.shape[1]):
+        for part in values.view(-1).split(rows.shape[1]):
             size = part.numel()
             own = slice(rank * size // ranks, (rank + 1) * size // ranks)
             rows[rank, :size] = part
             self._meet(size)
-            rows[ranks, own] = rows[:ranks, own].sum(0, dtype=wide).div_(ranks)
+            rows[ranks, own] = rows[:ranks, own].sum(0, dtype=wide).div_(divisor)
             self._meet(size)
             part.copy_(rows[ranks, :size])
 
@@ -58,9 +58,9 @@ class SharedSums:
             except BrokenPipeError:
                 answer = b""
             if not answer:
-                raise ConnectionError("the exchange of gradients was closed by peer")
+                raise ConnectionError("the exchange was closed by peer")
             if answer != word:
-                raise peers.OutOfStep("the ranks average different gradients")
+                raise peers.OutOfStep("the ranks add up tensors of different sizes")
 
 
 def shared_sums(rank: int, ranks: int) -> SharedSums | None:

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from groundrod.runtime import loader
+from groundrod.runtime.adapter.loaders.stream_attributes import StreamAttributes
 
 from warm import checkpoint, linux
 
@@ -218,6 +219,14 @@ class Played(IterableDataset):
 
     def __iter__(self):
         return ({"id": random.choice(self.memory)} for _ in range(96))
+
+
+def test_a_stream_may_hold_options_whose_missing_attributes_raise_key_errors():
+    options = type("Options", (dict,), {"__getattr__": dict.__getitem__})(size=4)
+    other = Played([0.0])
+    attributes = StreamAttributes(Played([options, other.__iter__]))
+    assert not attributes.reaches({id(torch)})
+    assert attributes.reaches({id(other)})
 
 
 class Plays(Reads):

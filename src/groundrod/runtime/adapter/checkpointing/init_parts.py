@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from ...common.errors import Refusal, suggest
+from ...common.errors import Refusal, first_few, suggest
 
 _KEY, _MOST_NAMED = "run.init_parts", 8
 
@@ -101,5 +101,4 @@ def _rest(names: Collection[str], used: Collection[str]) -> str:
     firsts = (next((it for it in _prefixes(name) if it not in touched), None) for name in names)
     counts = Counter(filter(None, firsts))
     listed = [f"{name} ({_tensors(count)})" for name, count in counts.items()]
-    more = f" and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more or "nothing"
+    return first_few(listed, _MOST_NAMED) or "nothing"

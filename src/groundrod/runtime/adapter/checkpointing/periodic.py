@@ -46,6 +46,7 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
         self._unsaved = self._is_in_an_epoch = False
         self._long_validation = True  # until one has been timed
         self._countdown = self._stride = 1
+        self._cost = 0.0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._trainer = trainer
@@ -82,9 +83,10 @@ class PeriodicCheckpoint(OwnCheckpoint, loop_events.LoopListener):
     def _is_due(self) -> bool:
         """Ask all ranks whether to save. That costs time, so quick steps ask less often."""
         now = time.monotonic()
-        quick = now - self._looked_at < _SECONDS_BETWEEN_LOOKS / 2
+        quick = now - self._looked_at < max(_SECONDS_BETWEEN_LOOKS / 2, 50 * self._cost)
         overdue = now - self._saved_at > self._seconds
         due, slow = self._anywhere(overdue or heartbeat.current().stop_requested, not quick)
+        self._cost = min(self._cost or inf, time.monotonic() - now)  # it grows with the ranks
         self._stride = 1 if slow else min(2 * self._stride, _MOST_BATCHES_BETWEEN_LOOKS)
         self._countdown, self._looked_at = self._stride, now
         return due

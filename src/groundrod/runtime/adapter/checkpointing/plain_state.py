@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from lightning.pytorch import Trainer
 
+from ...common.errors import first_few
 from ...parallel import peers
 from ...parallel.checksum import checksum
 from ..compat import loop_events
@@ -75,9 +76,8 @@ class PlainState(loop_events.LoopListener):
         new = [f"{path} ({what})" for path, what in lost.items() if path not in self._named]
         self._named |= lost.keys()
         if new and self._trainer.is_global_zero:
-            more = f" and {len(new) - _MOST_NAMED} more" if len(new) > _MOST_NAMED else ""
             print(
-                f"note: {problem} {', '.join(new[:_MOST_NAMED])}{more}. A resume starts that anew, "
+                f"note: {problem} {first_few(new, _MOST_NAMED)}. A resume starts that anew, "
                 "unless you save it in on_save_checkpoint() or in a callback's state_dict().",
                 flush=True,
             )

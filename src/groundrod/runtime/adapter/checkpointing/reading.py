@@ -12,7 +12,7 @@ from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals, 
 
 from ...common.config import trust
 from ...common.config.secrets import Secrets
-from ...common.errors import Refusal
+from ...common.errors import Refusal, first_few
 from ...common.project import command_line, short_path
 from ...common.storage.run_folder import POSITION, RunFolder
 from ...parallel.rounds import Step
@@ -67,8 +67,7 @@ def read_checkpoint(path: Path, secrets: Secrets | None = None) -> dict[str, Any
     names = []
     with suppress(Exception), harmless_classes():
         names = sorted(get_unsafe_globals_in_checkpoint(path))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    listed = f": {', '.join(names[:_MOST_NAMED])}{more}" if names else ""
+    listed = f": {first_few(names, _MOST_NAMED)}" if names else ""
     raise Refusal(
         f"{short_path(path)} holds objects that are not safe to load{listed}. Loading them runs "
         "code, and this copy of the project has no record of having written the file.",

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from math import inf
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from ...common.containers import as_builtin
-from ...common.user_code import is_users_file
+from ...common.user_code import is_users_module
 from ...parallel.changes import MISSING
 from ...parallel.checksum import checksum
 from .attribute_state import AttributeState, State, assign, copied, differ, has_attributes
@@ -37,7 +37,9 @@ class StreamAttributes(AttributeState):
         super().__init__(self._root)
         self._then = self._now()
         self._near = [
-            (path, vars(it)) for path, it in self._objects.items() if path == ".0" or _is_users(it)
+            (path, vars(it))
+            for path, it in self._objects.items()
+            if path == ".0" or is_users_module(type(it).__module__)
         ]
         self._samples = {
             path: _sample(it) for path, it in self._then.items() if path not in self._at_first
@@ -123,12 +125,7 @@ class StreamAttributes(AttributeState):
 
     def reaches(self, objects: Collection[int]) -> bool:
         found = (it for _, it, _ in self._reachable())
-        return any(id(getattr(it, "__self__", it)) in objects for it in found)
-
-
-def _is_users(value: object) -> bool:
-    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
-    return is_users_file(file or "<built in>")
+        return any(id(it.__self__ if type(it) is MethodType else it) in objects for it in found)
 
 
 def _size(value: Any, most: int = _MOST_MEMBERS) -> float:

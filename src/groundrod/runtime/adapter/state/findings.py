@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from lightning.pytorch import Trainer
 
+from ...common.errors import first_few
 from ...common.user_code import defined_at, is_users_file
 from ..safeguards.alarm import Alarm
 from ..steps import OWN_DATA, Steps
@@ -52,8 +53,7 @@ class Findings:
             line, own = found[first].uses.place(), defined_at(step) or "training_step"
             where = line if line and is_users_file(line.rpartition(":")[0]) else own
             through = f", through {line}," if line not in (None, where) else ""
-            names = ", ".join(it.path for it in wrong[:_NAMED])
-            names += f" and {len(wrong) - _NAMED} more" * (len(wrong) > _NAMED)
+            names = first_few([it.path for it in wrong], _NAMED)
             self._alarm.error(
                 f"state {first.path}",
                 f"the ranks hold different values of {'the buffer ' * first.is_buffer}{names} in "

@@ -24,7 +24,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset, Sampler
 from torchmetrics import Metric
 
-from ...common.user_code import is_foreign_hook, is_users_file
+from ...common.user_code import is_foreign_hook, is_users_file, is_users_module
 from ...parallel.changes import ARRAYS, ATOMS, MOST_MEMBERS, is_array
 from ...parallel.generators import KINDS, is_generator
 from ..compat.attributes import holds_data, is_weight, tables_of
@@ -245,9 +245,8 @@ def _roots(trainer: Trainer) -> dict[str, object]:
 def _users_scopes(kind: type) -> Iterator[Any]:
     """Yield the classes of the user's that this one is, and the Python modules that define them."""
     for base in kind.__mro__:
-        module = sys.modules.get(base.__module__)
-        if is_users_file(getattr(module, "__file__", None) or "<built in>"):
-            yield from (base, module)
+        if is_users_module(base.__module__):
+            yield from (base, sys.modules[base.__module__])
 
 
 def _is_special(name: str) -> bool:

@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from ...common.containers import as_builtin
-from ...common.user_code import is_users_file
+from ...common.user_code import is_users_module
 from ...parallel import generators
 from ...parallel.changes import MOST_MEMBERS
 from ...parallel.checksum import checksum
@@ -268,8 +268,8 @@ class Forms:
         """Return one that is imported already: Python's, the user's, a layer's, or one in use."""
         if name in _KINDS and _KINDS[name].__module__ == module:
             return _KINDS[name]
-        found: Any = sys.modules["__main__" if module == "__mp_main__" else module]
-        is_users = is_users_file(getattr(found, "__file__", None) or "<built in>")
+        found: Any = sys.modules[module := "__main__" if module == "__mp_main__" else module]
+        is_users = is_users_module(module)
         for part in name.split("."):
             found = vars(found)[part]
         if not (isinstance(found, type) and issubclass(found, wanted or object)):

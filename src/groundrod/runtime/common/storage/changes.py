@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..config import trust
 from ..config.config import Config
-from ..errors import Refusal
+from ..errors import Refusal, first_few
 from ..project import short_path
 from .code_copy import Module, unpacked
 from .inputs import changed, locate
@@ -19,8 +19,7 @@ def note_of_changes(folder: RunFolder, config: Config, command: str) -> str | No
     names = [it for it in names if not (config.source.saved_code and it.endswith(".py"))]
     if not names:
         return None
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    listed, verb = ", ".join(names[:_MOST_NAMED]) + more, "has" if len(names) == 1 else "have"
+    listed, verb = first_few(names, _MOST_NAMED), "has" if len(names) == 1 else "have"
     note = f"note: {listed} {verb} changed since {short_path(folder.path)} last trained."
     if summary.code and any(it.endswith(".py") for it in names):
         way = "saved_code=True" if command == "load" else "--saved-code"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from ...common.errors import first_few
 from ...common.storage.inputs import differing
 from .run_view import RunView
 
@@ -79,6 +80,4 @@ def what_differs(versions: Sequence[Version]) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _MOST_NAMES
-    return ", ".join(distinct[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return first_few([*dict.fromkeys(names)], _MOST_NAMES)

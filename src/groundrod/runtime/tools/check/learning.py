@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parameter import is_lazy
 
 from ...adapter.safeguards.drift import fingerprint
-from ...common.errors import suggest
+from ...common.errors import first_few, suggest
 from ...common.user_code import defined_at
 from .findings import Finding, Verdict
 from .holders import loose_layers
@@ -53,8 +53,7 @@ class Lessons:
 
     def warn(self, names: list[str], problem: str, fix: str) -> None:
         if names:
-            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-            message = f"{', '.join(names[:_MOST_NAMED])}{more}: {problem}"
+            message = f"{first_few(names, _MOST_NAMED)}: {problem}"
             self.findings.append(Finding("warning", message, names[0], fix, _EVERYWHERE))
 
 

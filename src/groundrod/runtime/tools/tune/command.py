@@ -26,9 +26,9 @@ def tune(
     _say(f"A step takes {1000 * search.first.seconds:.3g} ms. {diagnosis(search.first)}")
     cpus = facts.cpus if config.run.cpus == "auto" else min(config.run.cpus, facts.cpus)
     gain = search.run(max(1, cpus // plan.devices))
-    if gain and gain.is_real:
+    if search.kept:
         output.write(search.kept)
-        _say(f"Training is {gain.ratio:.2f} times as fast. {diagnosis(search.latest)}")
+        _say(f"Training is about {gain:.2f} times as fast. {diagnosis(search.latest)}")
     else:
         output.write({})
         _say("No gain is beyond the noise, so the settings stay as they are.")

@@ -22,7 +22,7 @@ def race(old: Callable[[], float], new: Callable[[], float]) -> Gain:
     logs: list[float] = []
     while True:
         # Each pair begins with the side that ended the last, which cancels a drift.
-        first, second = (new, old) if len(logs) % 2 == 0 else (old, new)
+        first, second = (new, old) if len(logs) % 2 else (old, new)
         seconds = {first: first(), second: second()}
         logs.append(math.log(seconds[old] / seconds[new]))
         pairs, mean = len(logs), fmean(logs)

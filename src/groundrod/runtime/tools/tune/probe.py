@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.profiler import ProfilerActivity, profile
 from torch.utils.data import DataLoader, IterableDataset
 
 from ...adapter.compat import loop_state
@@ -22,8 +23,10 @@ from ..check.take import Observer, observe
 
 _LOSSES = 16
 _WARM_STEPS, _WARM_SECONDS = 3, 0.3
-_BLOCKS, _BLOCK_SECONDS = 8, 0.125
-_FEWEST_STEPS = 3
+_SECONDS, _BLOCK_SECONDS = 1, 0.125
+_FEWEST_STEPS = 2
+_CPU = torch.device("cpu")
+_PRODUCTS = ("convolution", "convolution_backward", "mm", "addmm", "bmm", "baddbmm")
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,21 @@ class Traits:
 
 
 @dataclass(frozen=True)
+class Shares:
+    """Of a step on the CPU. They bound what a setting can gain."""
+
+    optimizer: float
+    products: float  # convolutions and matrix products, which a compiler leaves as they are
+
+
+@dataclass(frozen=True)
 class Measurement:
     seconds: float  # of a step
     fetching: float  # the share of that which is spent waiting for the batch
     start_up: float  # seconds from the first batch to the end of its step
     losses: list[float]
     traits: Traits
+    shares: Shares | None = None
 
 
 @dataclass
@@ -51,19 +63,22 @@ class _Block:
     steps: int = 0
     seconds: float = 0
     fetching: float = 0
+    optimizer: float = 0
 
 
 class Probe(Observer):
     """Reports from rank 0 as soon as it has seen enough, which ends the take.
 
-    With `other_numbers`, the steps draw other random numbers than they would.
+    With `other_numbers`, the steps draw other random numbers than they would. With `profiles`, one
+    further batch shows the shares of a step.
     """
 
-    def __init__(self, other_numbers: bool = False) -> None:
-        self._other_numbers = other_numbers
+    def __init__(self, other_numbers: bool = False, profiles: bool = False) -> None:
+        self._other_numbers, self._profiles = other_numbers, profiles
+        self._profile: profile | None = None
         self._losses: list[float] = []
         self._warm_up, self._blocks = _Block(), [_Block()]
-        self._start_up = self._first_batch = self._fetched = 0.0
+        self._start_up = self._first_batch = self._fetched = self._stepping = 0.0
 
     def before_training_loaders(self, count: int) -> None:
         self._began = perf_counter()
@@ -83,22 +98,30 @@ class Probe(Observer):
             seed_stream(torch.initial_seed(), 1)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        if self._profile:
+            self._profile.start()
         self._fetched = perf_counter()
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         if len(self._losses) < _LOSSES:
             self._losses.append(float(loss.detach().sum()))
 
+    def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._stepping = perf_counter()
+
     def after_batch(self) -> None:
         if self._fetched < self._began:  # the loader had ended
             return
+        if self._profile:
+            self._report(self._blocks, _share_of_products(self._profile, self._fetched))
         if not self._start_up:
             self._first_batch += self._fetched - self._began
             self._start_up = perf_counter() - self._fetched
             return
         # Workers deliver their batches in turns, and have had time to fetch ahead.
         turn, warm_up = max(1, self._traits.workers), self._warm_up
-        is_warm = warm_up.steps >= _WARM_STEPS * turn and warm_up.seconds >= _WARM_SECONDS
+        least = _WARM_STEPS * turn if self._traits.workers else 1
+        is_warm = warm_up.steps >= least and warm_up.seconds >= _WARM_SECONDS
         block = self._blocks[-1] if is_warm else warm_up
         block.steps += 1
         seconds = block.seconds + perf_counter() - self._began
@@ -107,22 +130,33 @@ class Probe(Observer):
             torch.accelerator.synchronize()
         block.seconds += perf_counter() - self._began
         block.fetching += self._fetched - self._began
+        block.optimizer += perf_counter() - self._stepping if self._stepping > self._began else 0
         if is_warm and is_full:
-            if len(self._blocks) == _BLOCKS:
-                self._report(self._blocks)
-            self._blocks.append(_Block())
+            self._end_block()
+
+    def _end_block(self) -> None:
+        trainer, blocks = self.trainer, self._blocks
+        if len(blocks) > 1 and sum(it.seconds for it in blocks) >= _SECONDS:
+            if self._profiles and trainer.is_global_zero and trainer.strategy.root_device == _CPU:
+                self._profile = profile(activities=[ProfilerActivity.CPU])
+                return
+            self._report(blocks)
+        blocks.append(_Block())
 
     def before_train_end(self) -> None:
         self._report(self._blocks[:-1] or [max(self._warm_up, *self._blocks, key=_steps)])
 
-    def _report(self, blocks: list[_Block]) -> None:
+    def _report(self, blocks: list[_Block], products: float | None = None) -> None:
         if not self.trainer.is_global_zero or sum(map(_steps, blocks)) < _FEWEST_STEPS:
             return
         seconds = median(block.seconds / block.steps for block in blocks)
         fetching = seconds * median(block.fetching / block.seconds for block in blocks)
         restart = self._restart() / self.trainer.num_training_batches
         share = (fetching + restart) / (seconds + restart)
-        observe(Measurement(seconds + restart, share, self._start_up, self._losses, self._traits))
+        optimizer = sum(it.optimizer for it in blocks) / sum(it.seconds for it in blocks)
+        shares = None if products is None else Shares(optimizer, products)
+        seconds += restart
+        observe(Measurement(seconds, share, self._start_up, self._losses, self._traits, shares))
         ask(Finished())
 
     def _restart(self) -> float:
@@ -131,6 +165,13 @@ class Probe(Observer):
         return self._first_batch * any(
             it.num_workers and not it.persistent_workers for it in loaders
         )
+
+
+def _share_of_products(running: profile, began: float) -> float:
+    seconds = perf_counter() - began
+    running.stop()
+    products = (it for it in running.key_averages() if it.key.removeprefix("aten::") in _PRODUCTS)
+    return float(sum(it.cpu_time_total for it in products)) / 1e6 / seconds
 
 
 def _steps(block: _Block) -> int:

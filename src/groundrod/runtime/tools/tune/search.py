@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from ...common.config.config import Config, as_overrides
 from ...common.errors import Refusal
@@ -12,6 +11,7 @@ from .probe import Measurement, Probe
 from .trials import Failure, Settings, Trials
 
 _WORTH_WORKERS = 0.08  # of a step, spent on fetching
+_WORTH_FUSING, _LITTLE_TO_COMPILE = 0.05, 0.7  # shares of a step on the CPU
 _MOST_WORKERS = 8
 _NOTICEABLE_SECONDS = 2
 
@@ -20,50 +20,54 @@ class Search:
     def __init__(self, trials: Trials, config: Config, say: Callable[[str], None]) -> None:
         self._trials, self._config, self._say = trials, config, say
         self.kept: dict[str, object] = {}
-        self._gains: list[judging.Gain] = []
+        self._gain = 1.0
         # Hogwild's losses depend on its workers' timing, so they are compared on one process.
         self._alone = trials.plan.strategy == "hogwild"
         try:
-            self.first = self.latest = trials.measure({}, Probe())
+            self.first = self.latest = trials.measure({}, Probe(profiles=True))
             same = trials.measure({}, Probe(), alone=True) if self._alone else self.first
-            redrawn = trials.measure({}, Probe(other_numbers=True), self._alone)
         except Failure as failure:
             problem = f"the task can't be tuned as it is: {failure}"
             raise Refusal(problem, command_line("check", *config.source.arguments[1:])) from None
         self._losses = same.losses
-        precision = config.trainer.get("precision")
-        self._tolerance = judging.tolerance(same.losses, redrawn.losses, precision)
+        self._redrawn: list[float] | None = None
+        self._fresh: float | None = self.first.seconds  # until a race has used it
 
-    def run(self, cpus: int) -> judging.Gain | None:
+    def run(self, cpus: int) -> float:
         """Return the gain of all that was kept. `cpus` is each process's share."""
-        run, traits = self._config.run, self.first.traits
+        run, traits, shares = self._config.run, self.first.traits, self.first.shares
         if self._losses:
             self._try_workers()
             if traits.has_convolutions or run.channels_last:
                 self._try("run.channels_last", not run.channels_last)
-            if traits.has_fusable_optimizer:
+            if traits.has_fusable_optimizer and shares and shares.optimizer < _WORTH_FUSING:
+                self._skip(
+                    "run.fused_optimizer", f"the optimizer takes {shares.optimizer:.0%} of a step"
+                )
+            elif traits.has_fusable_optimizer:
                 self._try("run.fused_optimizer", not run.fused_optimizer)
         else:
             self._say("No loss goes backward, so none can be compared. Only threads are tried.")
         now = self.latest.traits.threads
         for threads in sorted({1, max(1, now // 2), cpus} - {now}, reverse=True):
             self._try("run.threads", threads)
-        if self._losses:
+        if shares and shares.products > _LITTLE_TO_COMPILE and not run.compile:
+            why = f"convolutions and matrix products take {shares.products:.0%} of a step"
+            self._skip("run.compile", why)
+        elif self._losses:
             self._try("run.compile", not run.compile)
-        return self._gain_in_all()
+        return self._gain
 
-    def _gain_in_all(self) -> judging.Gain | None:
-        if len(self._gains) < 2:
-            return next(iter(self._gains), None)
-        # Anew, because gains that were chosen for being large overstate their product.
-        return judging.race(partial(self._seconds, {}), partial(self._seconds, self.kept))
+    def _skip(self, key: str, reason: str) -> None:
+        if not self._config.origins.on_command_line(key):
+            self._say(f"  {key} is not tried: {reason}.")
 
     def _try_workers(self) -> None:
         traits = self.first.traits
         if self.first.fetching < _WORTH_WORKERS:
             return
         if traits.fixed_workers:
-            self._say(f"  run.workers is not tried: {traits.fixed_workers}.")
+            self._skip("run.workers", traits.fixed_workers)
             return
         if traits.workers and self._try("run.workers", 0):
             return
@@ -87,7 +91,7 @@ class Search:
             if (later := measurement.start_up - self.latest.start_up) > _NOTICEABLE_SECONDS:
                 outcome += f", though the first step takes {later:.0f} s longer"
             self.kept, self.latest = settings, measurement
-            self._gains.append(gain)
+            self._gain *= gain.ratio
         self._say(f"  {word:<28} {gain.ratio:.2f}x, {outcome}")
         return gain.is_real
 
@@ -95,21 +99,28 @@ class Search:
         measurements = []
 
         def timed() -> float:
+            self._fresh = None
             measurements.append(measurement := self._trials.measure(settings, Probe()))
             if not self._alone:
                 self._compare(measurement)
             return measurement.seconds
 
-        gain = judging.race(partial(self._seconds, self.kept), timed)
+        gain = judging.race(self._seconds_so_far, timed)
         if self._alone and gain.is_real:
             self._compare(self._trials.measure(settings, Probe(), alone=True))
         # Later trials find the compiler's cache filled, which a run may not.
         return gain, replace(measurements[-1], start_up=measurements[0].start_up)
 
-    def _seconds(self, settings: Settings) -> float:
-        return self._trials.measure(settings, Probe()).seconds
+    def _seconds_so_far(self) -> float:
+        fresh, self._fresh = self._fresh, None
+        return fresh or self._trials.measure(self.kept, Probe()).seconds
 
     def _compare(self, measurement: Measurement) -> None:
         apart = judging.distance(self._losses, measurement.losses)
-        if self._losses and apart > self._tolerance:
-            raise Failure(f"the loss differs by {apart:.1%}; {self._tolerance:.1%} is allowed.")
+        precision = self._config.trainer.get("precision")
+        if not self._losses or apart <= judging.tolerance(self._losses, self._losses, precision):
+            return
+        if self._redrawn is None:
+            self._redrawn = self._trials.measure({}, Probe(other_numbers=True), self._alone).losses
+        if apart > (allowed := judging.tolerance(self._losses, self._redrawn, precision)):
+            raise Failure(f"the loss differs by {apart:.1%}; {allowed:.1%} is allowed.")
