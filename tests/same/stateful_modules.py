@@ -57,6 +57,33 @@ class Counters(Plain):
         self.log_dict({f"train/{k}": float(it) for k, it in (values | self.stats).items()})
 
 
+class AddsUpInValidation(Plain):
+    def __init__(self, mix=False):
+        super().__init__()
+        self.mix, self.trained, self.scored = mix, 0, 0
+
+    def val_dataloader(self):
+        return self.train_dataloader()
+
+    def training_step(self, batch, batch_idx):
+        self.trained += len(batch[0])
+        return self.loss(batch)
+
+    def validation_step(self, batch, batch_idx):
+        self.scored += len(batch[0])
+
+    def on_validation_epoch_end(self):
+        self.log("val/trained", self.total(self.trained))
+        self.log("val/scored", self.total(self.scored))
+        if self.mix:
+            both = self.trained + self.scored
+            self.total(both)
+        self.scored = 0
+
+    def total(self, own):
+        return self.all_gather(torch.tensor(float(own))).sum()
+
+
 class Meter:
     def __init__(self):
         self.val = self.sum = self.count = self.avg = 0

@@ -86,6 +86,19 @@ def test_hogwilds_counters_cover_all_workers():
     assert (metrics["train/rows"], metrics["train/seen"]) == (2 * 42, 42)
 
 
+def test_a_validation_hook_can_add_up_each_workers_own_counter():
+    train(modules.AddsUpInValidation, "trainer.strategy=hogwild")
+    metrics = summary("many")["metrics"]
+    assert (metrics["val/trained"], metrics["val/scored"]) == (2 * 42, 42)
+
+
+def test_a_validation_hook_that_may_gather_either_kind_stops_the_run():
+    error = train(
+        modules.AddsUpInValidation, "trainer.strategy=hogwild", "model.mix=true", expect=1
+    )
+    assert "uses trained, which is each rank's own, and scored" in error
+
+
 @pytest.mark.thorough
 def test_hogwild_raises_no_alarm():
     assert "warning" not in train(modules.Codebook, "trainer.strategy=hogwild")

@@ -1,3 +1,4 @@
+import json
 import os
 from contextlib import closing
 
@@ -162,6 +163,7 @@ def test_atari_scores_are_not_clipped():
 def test_cartpole_learns_on_two_workers_then_goes_on_as_a2c():
     run = train("a3c_cartpole", "trainer.devices=2", "model.target_return=200")
     steps = run.metrics["env_steps"]
+    assert steps > 1.5 * 160 * json.loads((run.folder / "summary.json").read_bytes())["global_step"]
     assert run.metrics["eval/return"] > 150
     with Image.open(run.folder / "episode.gif") as episode:
         assert episode.n_frames > 20

@@ -24,8 +24,10 @@ from .compat.validation_loop import StartAgain, StepLogs, lead_validation, takes
 from .loaders.callback import LoaderSetup
 from .state.callback import BatchState
 from .state.held import Held
+from .state.own_values import OwnValues
 from .state.parts import Slot
 from .state.uses import AllUses
+from .state.workers import WorkersState
 
 
 class Validation(Callback, loop_events.LoopListener):
@@ -44,6 +46,8 @@ class Validation(Callback, loop_events.LoopListener):
         if self._several:
             self.metrics = PooledMetrics(trainer.global_rank, trainer.strategy.root_device)
             self._writes = MutedWrites()
+            self._own = OwnValues(trainer, isinstance(self._state, WorkersState))
+            loop_events.listen(trainer, self._own)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._several:
@@ -85,7 +89,7 @@ class Validation(Callback, loop_events.LoopListener):
             yield
             return
         self._pool(Held(self._trainer, copies=False))
-        with self._as_one_of_equals():
+        with self._as_one_of_equals(self._own.is_gathered):
             yield
             with alone.among_the_ranks():
                 self._trainer.should_stop = any(peers.gather(self._trainer.should_stop))
@@ -96,9 +100,9 @@ class Validation(Callback, loop_events.LoopListener):
         self._writes.begin()
         self._writes.takes_all_back = False
 
-    def _as_one_of_equals(self) -> alone.View:
+    def _as_one_of_equals(self, is_real: Callable[[], bool] | None = None) -> alone.View:
         muted = [self._writes] if self._trainer.global_rank else []
-        return alone.as_one_of_equals(self._trainer, self.metrics.apart, *muted)
+        return alone.as_one_of_equals(self._trainer, self.metrics.apart, *muted, is_real=is_real)
 
     def _begin_batches(self) -> Held:
         trainer, self._effect = self._trainer, ""
@@ -162,6 +166,7 @@ class Validation(Callback, loop_events.LoopListener):
         if not self._several:
             return
         held, trainer = self._held or self._begin_batches(), self._trainer
+        self._own.validated(held)
         shared = (it for it in held.changed() if not self._is_each_ranks_own(it, held))
         changed = next((f"its batches change {it.path}" for it in shared), "")
         logs = self._logs.kept if self.is_split else []

@@ -7,6 +7,7 @@ is one that holds only this rank, and Lightning counts one device.
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -107,8 +108,12 @@ def as_one_of_equals(
     trainer: Trainer,
     saving: Callable[[], AbstractContextManager[Any]] = nullcontext,
     *others: AbstractContextManager[Any],
+    is_real: Callable[[], bool] | None = None,
 ) -> View:
-    """For code that all ranks run on the same data. Only rank 0 is the first, and it is heard."""
+    """For code that all ranks run on the same data. Only rank 0 is the first, and it is heard.
+
+    `is_real` tells whether a gather is of values that differ between the ranks after all.
+    """
     rank, strategy = FurtherRank() if trainer.global_rank else 0, trainer.strategy
 
     def save(*args: Any, **kwargs: Any) -> None:
@@ -123,6 +128,14 @@ def as_one_of_equals(
         changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
     if rank:  # which passes no list to gather into
         changes += [(distributed, name, _nothing) for name in ("gather", "gather_object")]
+    if is_real:
+        changes = [it for it in changes if it[2] is not _as_it_is]
+        for owner, name, alone in (
+            (strategy, "reduce", _as_it_is),
+            (strategy, "all_gather", _as_it_is),
+            (distributed, "all_reduce", distributed.all_reduce),
+        ):
+            changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
     return View(changes, *others)
 
 
@@ -184,6 +197,19 @@ def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
     args = tuple(None if it is own else it for it in args)
     with among_the_ranks():
         return getattr(owner, name)(*args, **{k: v for k, v in kwargs.items() if v is not own})
+
+
+@dataclass(frozen=True)  # since `self.log` compares its way to reduce with the last call's
+class _Either:
+    is_real: Callable[[], bool]
+    owner: object
+    name: str
+    alone: Callable[..., Any] = field(compare=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if View.current and self.is_real():
+            return _with_all_ranks(self.owner, self.name, *args, **kwargs)
+        return self.alone(*args, **kwargs)
 
 
 class _OneProcess:
