@@ -100,13 +100,11 @@ lint: $(call needs,dev)
 	$(INTERPRETER) -m mypy
 	$(INTERPRETER) -c "import importlinter.cli as c; c.lint_imports_command()" --no-cache --no-logo  # only: template
 
-.PHONY: bench bench-patches bench-scale faults projects rehearsals remote-kills reports same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
+.PHONY: bench bench-learning faults projects rehearsals remote-kills reports same-run situations test-cluster test-cuda test-thorough test-versions test-windows  # only: template
 bench: $(call needs,bench)  # only: template
 	@$(INTERPRETER) benchmarks/compare.py $(ARGS)  # only: template
-bench-scale: $(call needs,base)  # only: template
-	@$(INTERPRETER) benchmarks/scale.py $(ARGS)  # only: template
-bench-patches: $(call needs,base)  # only: template
-	@$(INTERPRETER) benchmarks/patches.py  # only: template
+bench-learning: $(call needs,bench)  # only: template
+	@$(INTERPRETER) benchmarks/learning.py $(ARGS)  # only: template
 faults: $(call needs,dev)  # only: template
 	@$(INTERPRETER) tests/runtime/faults.py $(ARGS)  # only: template
 projects: $(call needs,dev)  # only: template

@@ -1,4 +1,4 @@
-"""`make bench`: run us and each baseline in turn, then write the table and the chart."""
+"""`make bench`: run us and each baseline in turn, then write the tables and the chart."""
 
 import argparse
 import json
@@ -12,36 +12,49 @@ from pathlib import Path
 
 import numpy as np
 from many_runs import copies, lengthen
-from measuring import HERE, Figures, measure
-from paired import cost_of_the_same_run, save_pauses, speeds
+from measuring import HERE, TWO, Figures, baseline, measure, ours
+from networks import SCRIPTS, WORK
+from paired import save_pauses, speeds
 from PIL import Image
-from publishing import CONTINUOUS_TASKS, RESULTS, publish
-from searching import steps_to_match
+from publishing import RESULTS, publish
+from scale import CASES
 from turns import training_seconds
 
-from groundrod.runtime.common.storage.metrics_file import MetricsFile
-
 Jobs = dict[str, Callable[[], Figures]]
-TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
 FIRST_STEP = "callbacks.t._target_=stopwatch.FirstStep"
 SHORT_PONG = ("a3c_pong", "data.total_steps=48000", "data.eval_every=24000")
 SHORT_PONG += ("trainer.limit_val_batches=0", "trainer.limit_test_batches=0", "run.monitor=null")
 
 
-def ours(config: str, *settings: str, memory: bool = False) -> Callable[[], Figures]:
-    return partial(measure, "-m", "groundrod", "train", config, *TWO, *settings, memory=memory)
-
-
-def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], Figures]:
-    return partial(measure, str(HERE / "baselines" / f"{name}.py"), *arguments, memory=memory)
-
-
 def unchanged(scratch: Path, root: str, repeat: int) -> Jobs:
-    return {net: partial(speeds, scratch, net, root, "cpu", 2) for net in ("cnn", "mlp")}
+    variants = dict.fromkeys(WORK, ("tuned",)) | dict.fromkeys(SCRIPTS, ("tuned", "script"))
+    variants["mlp"] += ("exact",)
+    return {net: partial(speeds, scratch, net, root, "cpu", 2, *it) for net, it in variants.items()}
 
 
-def same(scratch: Path, root: str, repeat: int) -> Jobs:
-    return {f"same_{it}": partial(cost_of_the_same_run, scratch, root, it) for it in (1, 2)}
+def ranks(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {f"mlp_{it}": partial(speeds, scratch, "mlp", root, "cpu", it) for it in (1, 8, 16)}
+
+
+def traffic(scratch: Path, root: str, repeat: int) -> Jobs:
+    task = {"model": {"_target_": "traffic.Counted"}, "trainer": {"max_steps": 1002}}
+    (config := scratch / "traffic.yaml").write_text(json.dumps(task))
+    forks = partial(ours, str(config), "trainer.strategy=ddp_fork")
+    return {
+        f"traffic_{count}_{norm}": forks(f"trainer.devices={count}", f"model.normalise={norm}")
+        for count in (4, 16)
+        for norm in (False, True)
+    }
+
+
+def scale(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {
+        f"{case.__name__}_{size}": partial(case, size) for case, sizes in CASES for size in sizes
+    }
+
+
+def patches(scratch: Path, root: str, repeat: int) -> Jobs:
+    return {"patches": partial(measure, str(HERE / "patches.py"))}
 
 
 def saves(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -63,8 +76,7 @@ def mnist(scratch: Path, root: str, repeat: int) -> Jobs:
                 del os.environ[name]
 
     return {
-        "mnist_hogwild": ours("mnist_hogwild", *data, FIRST_STEP),
-        "import": partial(measure, "-c", "import lightning"),
+        "mnist_hogwild": ours("mnist_hogwild", *data),
         "lightning_ddp": baseline("stock_lightning", root),
         "classic_ddp": ours(*classic, "trainer.strategy=ddp"),
         "plain_hogwild": baseline("plain_hogwild", root, "cpu", "2"),
@@ -88,7 +100,7 @@ def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
         words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=3"]
         modes = ["stop", "off", "off", "stop"]  # mirrored, as a run's place shifts its time by 1%
         runs = {str(place): [*words, f"run.checks={mode}"] for place, mode in enumerate(modes)}
-        first, second, third, fourth = training_seconds(runs).values()
+        first, second, third, fourth = map(training_seconds(runs).__getitem__, runs)
         return {"stop": (first + fourth) / 2, "off": (second + third) / 2}
 
     return {f"checks_{name}": partial(cost, name) for name in ("hogwild", "ddp")}
@@ -180,47 +192,12 @@ def check(scratch: Path, root: str, repeat: int) -> Jobs:
     }
 
 
-def search(scratch: Path, root: str, repeat: int) -> Jobs:
-    return {"search": partial(steps_to_match, repeat)}
-
-
 def pong(scratch: Path, root: str, repeat: int) -> Jobs:
     return {
         "pong": ours(*SHORT_PONG),
         "stepwise_a3c": baseline("stepwise_a3c", "2"),
         "sb3_pong": baseline("sb3_a2c", "pong"),
     }
-
-
-def pong_learning(scratch: Path, root: str, repeat: int) -> Jobs:
-    def learn() -> Figures:
-        folder = scratch / f"pong{repeat}"
-        limits = "model.target_return=18", "trainer.max_time=00:00:25:00"
-        ours("a3c_pong", *limits, f"run.seed={repeat}", f"run.dir={folder}")()
-        rows = [row for row in MetricsFile(folder / "metrics.csv").read() if "eval/return" in row]
-        *_, last, test = rows
-        figures = {"minutes": last["train/seconds"] / 60, "steps": last["env_steps"]}
-        return figures | {"last": last["eval/return"], "test": test["eval/return"]}
-
-    return {"pong_learning": learn}
-
-
-def cartpole(scratch: Path, root: str, repeat: int) -> Jobs:
-    return {
-        "cartpole": ours("a3c_cartpole", f"run.seed={repeat}"),
-        "sb3_cartpole": baseline("sb3_a2c", "cartpole", str(repeat), "1"),
-        "sb3_cartpole_8": baseline("sb3_a2c", "cartpole", str(repeat), "8"),
-    }
-
-
-def continuous(scratch: Path, root: str, repeat: int) -> Jobs:
-    def both(env_id: str) -> Figures:
-        run = ours("a3c_continuous", f"data.env_id={env_id}", f"run.seed={repeat}")()
-        seconds = run["train/seconds"]
-        theirs = baseline("sb3_a2c", "continuous", env_id, str(repeat), str(seconds))()
-        return theirs | {"seconds": seconds, "ours": run["eval/return"]}
-
-    return {env_id: partial(both, env_id) for env_id in CONTINUOUS_TASKS}
 
 
 def images(scratch: Path, root: str, repeat: int) -> Jobs:
@@ -236,9 +213,8 @@ def images(scratch: Path, root: str, repeat: int) -> Jobs:
 def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
     cuda, four = "trainer.accelerator=cuda", "trainer.devices=4"
     classic = ("mnist_classic", f"data.root={root}", "data.source=full", cuda)
-    networks = ("cnn", "mlp", "resnet")
     return {
-        **{f"gpu_{net}": partial(speeds, scratch, net, root, "cuda", 1) for net in networks},
+        **{f"gpu_{net}": partial(speeds, scratch, net, root, "cuda", 1) for net in WORK},
         "gpu_classic": ours(*classic, "trainer.strategy=single", "trainer.devices=1"),
         "gpu_lightning": baseline("stock_lightning", root, "0"),
         "gpu_lightning_8": baseline("stock_lightning", root, "8"),
@@ -251,47 +227,30 @@ def gpu(scratch: Path, root: str, repeat: int) -> Jobs:
 
 
 GROUPS = {
-    each.__name__: each
-    for each in (
-        unchanged,
-        same,
-        saves,
-        launch,
-        mnist,
-        memory,
-        safeguards,
-        remote,
-        shards,
-        commands,
-        check,
-        experiments,
-        search,
-        pong,
-        pong_learning,
-        cartpole,
-        continuous,
-        images,
-        gpu,
+    each.__name__: (each, repeats)
+    for repeats, groups in (
+        (1, (unchanged, ranks, traffic, saves, scale, patches, mnist, memory, safeguards, remote)),
+        (1, (shards, experiments, pong, images)),
+        (3, (launch, commands, check, gpu)),  # which are short, and don't take turns
     )
+    for each in groups
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="data", help="holds MNIST/raw, or gets it")
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="cartpole and search have at least 5"
-    )
+    parser.add_argument("--repeats", type=int, help="in place of each group's own number")
     parser.add_argument("--only", nargs="*", choices=GROUPS, help="gpu runs only if it is named")
     parser.set_defaults(only=[name for name in GROUPS if name != "gpu"])
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     root = str(Path(options.data).absolute())
     with tempfile.TemporaryDirectory() as scratch:
-        for group in options.only:
+        for group, repeats in (GROUPS[it] for it in options.only):
             fresh: dict[str, list[Figures]] = {}
-            for repeat in range(max(options.repeats, 5 if group in ("cartpole", "search") else 1)):
-                for name, job in GROUPS[group](Path(scratch), root, repeat).items():
+            for repeat in range(options.repeats or repeats):
+                for name, job in group(Path(scratch), root, repeat).items():
                     figures = {key: float(f"{value:.6g}") for key, value in job().items()}
                     fresh.setdefault(name, []).append(figures)
                     print(name, figures, flush=True)

@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
@@ -17,6 +18,7 @@ from groundrod.runtime.common.storage.metrics_file import MetricsFile
 
 HERE = Path(__file__).resolve().parent
 RATE = "perf/samples_per_s"
+TWO = ("trainer.devices=2", "trainer.accelerator=cpu")
 Figures = dict[str, float]
 
 
@@ -62,3 +64,11 @@ def measure(*words: str, memory: bool = False, inside: Path | None = None) -> Fi
     if "first_step_at" in figures:
         figures["first_step"] = figures.pop("first_step_at") - began
     return figures
+
+
+def ours(config: str, *settings: str, memory: bool = False) -> Callable[[], Figures]:
+    return partial(measure, "-m", "groundrod", "train", config, *TWO, *settings, memory=memory)
+
+
+def baseline(name: str, *arguments: str, memory: bool = False) -> Callable[[], Figures]:
+    return partial(measure, str(HERE / "baselines" / f"{name}.py"), *arguments, memory=memory)

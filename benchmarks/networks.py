@@ -1,11 +1,12 @@
 """The networks of unchanged.py. Each takes MNIST's images, and gives ten scores for each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from baselines import classic
 from torch import Tensor, nn
+from torchvision.models import resnet18
 
 
 def _perceptron() -> nn.Module:
@@ -13,8 +14,6 @@ def _perceptron() -> nn.Module:
 
 
 def _resnet() -> nn.Module:
-    from torchvision.models import resnet18  # which takes seconds to import
-
     network: nn.Module = resnet18(num_classes=10)
     network.conv1 = nn.Conv2d(1, 64, 3, padding=1, bias=False)
     return network
@@ -71,11 +70,21 @@ class Work(NamedTuple):
     epochs: int
     batches: int = 0  # in a step, unless it is one for each rank
 
+    def trainer(self, accelerator: str, devices: int) -> dict[str, Any]:
+        return {
+            "accelerator": accelerator,
+            "devices": devices,
+            "strategy": "ddp" if devices > 1 else "auto",
+            "max_epochs": self.epochs,
+            "accumulate_grad_batches": max(1, self.batches // devices),
+        }
+
 
 WORK = {
     "cnn": Work(classic.network, 60_000, 3),
     "mlp": Work(_perceptron, 60_000, 6),
-    "transformer": Work(Transformer, 7680, 4, 4),
-    "unet": Work(UNet, 2560, 4),
-    "resnet": Work(_resnet, 2560, 3),
+    "transformer": Work(Transformer, 5120, 5, 4),
+    "unet": Work(UNet, 1280, 6),
+    "resnet": Work(_resnet, 640, 4),
 }
+SCRIPTS = ("cnn", "mlp", "transformer")  # which also run as a user's own script

@@ -1,6 +1,7 @@
-"""What each speed patch in compat/ saves of a training step: `make bench-patches`."""
+"""What each speed patch in compat/ saves of a training step: a part of `make bench`."""
 
 import atexit
+import json
 import logging
 import multiprocessing
 import time
@@ -78,10 +79,11 @@ def main() -> None:
         variants[f"without {patch.__name__}"] = [each for each in SPEED_PATCHES if each != patch]
     started = {name: start(patches) for name, patches in variants.items()}
     rounds = [{name: take_turn(turns) for name, turns in started.items()} for _ in range(ROUNDS)]
-    print(f"with all patches, a step takes {1e3 * median(r['with all'] for r in rounds):.2f} ms")
+    figures = {"step": median(row["with all"] for row in rounds)}
     for name in list(variants)[1:]:
-        low, middle, high = quantiles(row[name] / row["with all"] - 1 for row in rounds)
-        print(f"{name}: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%})")
+        quartiles = quantiles(row[name] / row["with all"] - 1 for row in rounds)
+        figures |= {f"{name} {number}": it for number, it in enumerate(quartiles, 1)}
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

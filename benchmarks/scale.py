@@ -1,6 +1,5 @@
-"""Time and memory at a usual size and at a large one: `make bench-scale`. It needs Linux."""
+"""Time and memory at a usual size and at a large one. It needs Linux."""
 
-import argparse
 import json
 import resource
 import sys
@@ -27,7 +26,7 @@ def train(folder: Path, model: str, *settings: str) -> list[str]:
     return ["-m", "groundrod", "train", "scale.yaml", "run.dir=run", target, *settings]
 
 
-def long_log(rows: int) -> str:
+def long_log(rows: int) -> Figures:
     """Give a run that many rows of 50 metrics, resume it, and stop it."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -41,17 +40,26 @@ def long_log(rows: int) -> str:
         saved["run_position"]["rows"] = rows
         torch.save(saved, last)
         first, (resumed, stopped, peak) = resume_and_stop(folder)[0], resume_and_stop(folder)
-    return (
-        f"resumes in {resumed:.1f} s, or {first:.1f} s without its kept curves, "
-        f"stops in {stopped:.1f} s, supervisor {peak:.0f} MB"
-    )
+    return {"resumed": resumed, "parsed": first, "stopped": stopped, "peak": peak}
+
+
+def long_epoch(steps: int) -> Figures:
+    """Put a run that many steps into a shuffled epoch of 70 million rows, and resume it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        measure(*train(folder, "LongEpoch", "trainer.max_steps=8"), inside=folder)
+        saved = torch.load(last := folder / "run/checkpoints/last.ckpt")
+        saved["run_position"]["batch"] = steps
+        torch.save(saved, last)
+        resumed = resume_and_stop(folder)[0]
+        assert torch.load(last)["run_position"]["batch"] > steps
+    return {"resumed": resumed}
 
 
 def resume_and_stop(folder: Path) -> tuple[float, float, float]:
     (folder / "training").unlink()
-
-    began = time.perf_counter()
-    process = start(["-m", "groundrod", "resume", "run", "trainer.max_epochs=-1"], folder)
+    endless, began = ("trainer.max_epochs=-1", "trainer.max_steps=-1"), time.perf_counter()
+    process = start(["-m", "groundrod", "resume", "run", *endless], folder)
     while not (folder / "training").exists() and process.poll() is None:
         time.sleep(0.05)
     resumed = time.perf_counter() - began
@@ -67,7 +75,7 @@ def resume_and_stop(folder: Path) -> tuple[float, float, float]:
     return resumed, stopped, peak / 1024
 
 
-def hogwild_save(millions: int) -> str:
+def hogwild_save(millions: int) -> Figures:
     """Compare the peaks of the summed PSS, with and without checkpoints."""
     peaks, seconds = {}, {}
     for saves in (False, True):
@@ -79,8 +87,7 @@ def hogwild_save(millions: int) -> str:
             output = Path(scratch, "output").read_text()
             assert process.returncode == 0, output
             seconds[saves] = json.loads(next(it for it in output.splitlines() if it[:1] == "{"))
-    save = seconds[True]["save"]
-    return f"{peaks[False]:.0f} MB, or {peaks[True]:.0f} MB with saves of {save:.1f} s"
+    return {"plain": peaks[False], "saving": peaks[True], "save": seconds[True]["save"]}
 
 
 def first_batch(kind: str, samples: int) -> None:
@@ -94,30 +101,28 @@ def peak_memory() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def epoch_start(samples: int) -> str:
-    found = {
-        kind: measure(__file__, "--child", kind, str(samples)) for kind in ("loader", "DataLoader")
-    }
-    return "; ".join(f"{k} {it['first']:.2f} s, {it['added']:.0f} MB" for k, it in found.items())
+def epoch_start(samples: int) -> Figures:
+    found = {kind: measure(__file__, kind, str(samples)) for kind in ("loader", "DataLoader")}
+    return {f"{kind}_{name}": it[name] for kind, it in found.items() for name in ("first", "added")}
 
 
-def first_step(rows: int) -> str:
-    """A plain shuffled DataLoader on two ranks, from the command's start. Medians of three."""
+def first_step(rows: int) -> Figures:
+    """A plain shuffled DataLoader on two ranks, from the command's start. Medians."""
     found: dict[str, list[Figures]] = {"ours": [], "stock": []}
-    for _ in range(3):
+    for _ in range(3 if rows <= 10**7 else 1):
         with tempfile.TemporaryDirectory() as scratch:
             two = ["trainer.strategy=ddp", "trainer.devices=2", "trainer.max_steps=1"]
             words = train(Path(scratch), "ManyRows", f"model.rows={rows}", *two)
             found["ours"].append(measure(*words, inside=Path(scratch)))
         found["stock"].append(measure(str(HERE / "scale_tasks.py"), str(rows)))
-    medians = {
-        side: [median(it[name] for it in runs) for name in ("first_step", "peak")]
+    return {
+        f"{side}_{name}": median(it[name] for it in runs)
         for side, runs in found.items()
+        for name in ("first_step", "peak")
     }
-    return "; ".join(f"{side} {it[0]:.1f} s, {it[1]:.0f} MB a rank" for side, it in medians.items())
 
 
-def predictions(rows: int) -> str:
+def predictions(rows: int) -> Figures:
     """Predict that many rows of a CSV file, with the starting point for tables."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -134,26 +139,17 @@ def predictions(rows: int) -> str:
         peak = max(memory for memory, _ in footprints(process, 0.2))
         seconds = time.perf_counter() - began
         assert (folder / "p.csv").read_text().count("\n") == rows + 1
-    return f"{seconds:.0f} s, {peak:.0f} MB"
+    return {"seconds": seconds, "peak": peak}
 
 
-CASES = {
-    "metrics": (long_log, [1000, 1_000_000]),
-    "hogwild": (hogwild_save, [10, 100]),
-    "loader": (epoch_start, [5_000_000, 50_000_000]),
-    "first_step": (first_step, [10_000_000, 100_000_000]),
-    "predict": (predictions, [100_000, 1_000_000]),
-}
+CASES = [
+    (first_step, [10_000_000, 100_000_000]),
+    (long_epoch, [1000, 1_000_000]),
+    (long_log, [1000, 1_000_000]),
+    (hogwild_save, [10, 100]),
+    (epoch_start, [5_000_000, 50_000_000]),
+    (predictions, [100_000, 1_000_000]),
+]
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=CASES, nargs="+", default=CASES)
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.child:
-        first_batch(options.child[0], int(options.child[1]))
-        sys.exit()
-    for name in options.only:
-        case, sizes = CASES[name]
-        for size in sizes:
-            print(f"{name} {size:,}: {case(size)}", flush=True)
+    first_batch(sys.argv[1], int(sys.argv[2]))

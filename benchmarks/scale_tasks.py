@@ -68,6 +68,14 @@ class ManyRows(Square):
         self.print(json.dumps(found))
 
 
+class LongEpoch(ManyRows):
+    def __init__(self) -> None:
+        super().__init__(70_000_000)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        Path("training").touch()
+
+
 if __name__ == "__main__":
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     stock = Trainer(accelerator="cpu", strategy="ddp", devices=2, max_steps=1, **quiet)

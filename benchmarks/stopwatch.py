@@ -17,6 +17,10 @@ class FirstStep(Callback):
 class Gate(Callback):
     """Waits after the first epoch until the file `go` appears, and says when training is done."""
 
+    def on_train_batch_start(self, trainer: Trainer, _: Any, batch: Any, batch_idx: int) -> None:
+        if not (batch_idx or trainer.current_epoch):
+            Path("began").touch()
+
     def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
         if trainer.current_epoch == 1:
             Path("ready").touch()

@@ -13,17 +13,23 @@ _TURN, _POLL = 0.1, 0.01
 
 
 def training_seconds(runs: dict[str, list[str]]) -> Figures:
-    """Return how long each command trains after its first epoch, validation and saves included."""
+    """Return how long each command trains after its first epoch, validation and saves included.
+
+    `NAME_start` is the time to its first step, which it takes with the machine to itself.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folders, families = {name: Path(scratch, name) for name in runs}, {}
+        starts = {}
         try:
             for name, folder in folders.items():
                 folder.mkdir()
+                began = time.time()
                 process = start([*runs[name], "callbacks.gate._target_=stopwatch.Gate"], folder)
                 while not (folder / "ready").exists():
                     if process.poll() is not None:
                         sys.exit((folder / "output").read_text())
                     time.sleep(_POLL)
+                starts[f"{name}_start"] = (folder / "began").stat().st_mtime - began
                 root = psutil.Process(process.pid)
                 families[name] = [root, *root.children(recursive=True)]
                 _signal(families[name], "suspend")
@@ -32,7 +38,7 @@ def training_seconds(runs: dict[str, list[str]]) -> Figures:
             while unfinished := [name for name in runs if not (folders[name] / "done").exists()]:
                 for name in unfinished:
                     seconds[name] += _take_turn(families[name], folders[name])
-            return seconds
+            return seconds | starts
         finally:
             for family in families.values():
                 _signal(family, "kill")

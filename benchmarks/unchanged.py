@@ -1,5 +1,8 @@
-"""Plain Lightning code that knows nothing of this project. As a script it is stock Lightning, with
-no logger, bar or checkpoint: `NETWORK DATA_ROOT EPOCHS ACCELERATOR DEVICES`."""
+"""Plain Lightning code that knows nothing of this project.
+
+As a script it takes `NETWORK DATA_ROOT ACCELERATOR DEVICES`. Unless `records` follows, it has no
+logger and saves nothing.
+"""
 
 import sys
 from typing import Any
@@ -7,35 +10,26 @@ from typing import Any
 import torch
 from baselines import classic
 from lightning.pytorch import LightningModule, Trainer
+from networks import WORK
 from stopwatch import Gate
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from torchvision import datasets, models
-
-
-def _resnet() -> nn.Module:
-    network = models.resnet18(num_classes=10)
-    network.conv1 = nn.Conv2d(1, 64, 3, padding=1, bias=False)
-    return network
-
-
-def _perceptron() -> nn.Module:
-    return nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+from torchvision import datasets
 
 
 class Model(LightningModule):
     def __init__(self, network: str, root: str) -> None:
         super().__init__()
-        self.net = {"cnn": classic.network, "mlp": _perceptron, "resnet": _resnet}[network]()
-        self.root = root
+        self.net, self.rows, self.root = WORK[network].network(), WORK[network].rows, root
 
     def prepare_data(self) -> None:
         datasets.MNIST(self.root, download=True)
 
     def train_dataloader(self) -> DataLoader[Any]:
         digits = datasets.MNIST(self.root)
-        images = (digits.data[:, None] / 255 - 0.1307) / 0.3081
-        return DataLoader(TensorDataset(images, digits.targets), classic.BATCH, shuffle=True)
+        images = (digits.data[: self.rows, None] / 255 - 0.1307) / 0.3081
+        rows = TensorDataset(images, digits.targets[: self.rows])
+        return DataLoader(rows, classic.BATCH, shuffle=True)
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         loss = nn.functional.cross_entropy(self.net(batch[0]), batch[1])
@@ -47,15 +41,12 @@ class Model(LightningModule):
 
 
 if __name__ == "__main__":
-    network, root, epochs, accelerator, devices = sys.argv[1:6]
+    network, root, accelerator, devices = sys.argv[1:5]
     trainer = Trainer(
-        accelerator=accelerator,
-        strategy="ddp" if int(devices) > 1 else "auto",
-        devices=int(devices),
-        max_epochs=int(epochs),
+        **WORK[network].trainer(accelerator, int(devices)),
         callbacks=[Gate()],
-        logger=False,
-        enable_checkpointing=False,
+        logger="records" in sys.argv,
+        enable_checkpointing="records" in sys.argv,
         enable_progress_bar=False,
     )
     trainer.fit(Model(network, root))

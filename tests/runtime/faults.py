@@ -28,7 +28,7 @@ import ordinary
 import warm
 
 # Each one's share of the runs. The first two start their ranks anew, which takes ten times as long.
-STRATEGIES = {"ddp": 0.03, "ddp_spawn": 0.02, "hogwild": 0.2, "ddp_fork": 0.3, "single": 0.45}
+STRATEGIES = {"ddp": 0.3, "ddp_spawn": 0.05, "hogwild": 0.15, "ddp_fork": 0.25, "single": 0.25}
 COLD = ("ddp", "ddp_spawn")
 KILLS_PER_RUN, EPOCHS, DEADLINE = 20, 30, 180
 AT_ONCE = 4  # runs, which spend much of their time waiting

@@ -26,11 +26,17 @@ class ScheduleReader:
         self.rewind()
 
     def rewind(self) -> None:
-        self._number = self._done = self._dropped = 0
+        self._number = self._done = self._dropped = self._jumped = 0
 
     def skip(self, done: int, by_itself: bool) -> None:
         """Load none of the first batches. A loader that goes on `by_itself` drops them itself."""
         self._done, self._dropped = done, 0 if by_itself else done
+
+    def jump(self) -> int:
+        """Give no items for the first skipped batches, if it can. Return how many those are."""
+        if self._schedule.can_jump:
+            self._jumped = max(0, min(self._dropped, len(self)) - 1)
+        return self._jumped
 
     def __len__(self) -> int:
         return self._schedule.whole_length()
@@ -40,7 +46,7 @@ class ScheduleReader:
         first, schedule = self._number, self._schedule
         opened = schedule.open_pass(first, self._dropped)
         batches, ahead = iter(self._loader), list[Any]()
-        for number in count(first):
+        for number in count(max(first, self._jumped)):
             wanted = number >= self._done and schedule.is_own(number)
             # Where the length is not known, only a later batch shows that there is this one.
             if not ahead and (wanted or opened.length is None):

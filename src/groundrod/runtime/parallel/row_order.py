@@ -46,14 +46,14 @@ def is_plain_shuffle(sampler: object) -> bool:
     return is_whole and not sampler.replacement and sampler.generator is None
 
 
-def shuffled(size: int) -> Iterator[int]:
-    """Yield what such a sampler would, without its two lists of all rows."""
+def shuffled(size: int, first: int = 0) -> Iterator[int]:
+    """Yield what such a sampler would, from its row `first` on, without its two lists."""
     seed = int(torch.empty((), dtype=torch.int64).random_())
-    yield from _permutation(size, torch.Generator().manual_seed(seed))
+    yield from _permutation(size, torch.Generator().manual_seed(seed), first)
 
 
-def _permutation(size: int, generator: torch.Generator) -> Iterator[int]:
+def _permutation(size: int, generator: torch.Generator, first: int = 0) -> Iterator[int]:
     dtype = torch.int32 if size < 2**31 else torch.int64
     order = torch.randperm(size, generator=generator, dtype=dtype, device="cpu")
-    for start in range(0, size, _ROWS_AT_ONCE):
+    for start in range(first, size, _ROWS_AT_ONCE):
         yield from order[start : start + _ROWS_AT_ONCE].tolist()

@@ -120,13 +120,21 @@ class Schedule:
         is_alike = type(sampler) in (RowOrder, SequentialSampler) or is_plain_shuffle(sampler)
         return _length_of(self._source) is not None and not is_alike
 
-    def _order(self, pass_number: int) -> Iterator[Any]:
+    @property
+    def can_jump(self) -> bool:
+        """Tell whether it can begin at any batch, without giving the earlier ones."""
+        is_dealt_out = self._rules and not self._rounds
+        return _length_of(self._source) is not None and not (
+            is_dealt_out or self._runs_on_rank_zero()
+        )
+
+    def _order(self, pass_number: int, start: int = 0) -> Iterator[Any]:
         """Yield the batches of one process."""
         own_data = 0 if self._rules else self._rank  # which the ranks must not all shuffle alike
         stream = SideStream(*self._identity, own_data, pass_number)
         # A sampler of the user's own may look at the model, so it is not asked ahead of time.
         ahead = _BATCHES_AT_ONCE if _is_known(_sampler_in(self._source)) else 1
-        return stream.drawing(_copies_of(self._source), ahead)
+        return stream.drawing(_copies_of(self._source, start), ahead)
 
     def _whole_order(self, pass_number: int) -> list[Any]:
         length = len(self._source)
@@ -148,8 +156,12 @@ class Schedule:
             opened.length, batches = peers.scatter(shares)
         else:
             opened.length = _length_of(self._source) if self._rounds else None
-            self._running = iter(self._batches(opened.number))
-            batches = _measured(self._running, opened)
+            start = max(0, min(done - first, len(self._source))) if self.can_jump else 0
+            self._handed += start
+            self._running = iter(
+                self._order(opened.number, start) if start else self._batches(opened.number)
+            )
+            batches = _measured(self._running, opened, start)
         opened.batches = self._wanted(batches, first, done)
         return opened
 
@@ -278,9 +290,9 @@ def _share(rounds: list[Round], rank: int) -> list[Any]:
     return [each[rank] for each in rounds if rank < len(each)]
 
 
-def _measured(batches: Iterable[Any], opened: Pass) -> Iterator[tuple[int, Any]]:
-    count = 0
-    for count, batch in enumerate(batches, 1):
+def _measured(batches: Iterable[Any], opened: Pass, start: int) -> Iterator[tuple[int, Any]]:
+    count = start
+    for count, batch in enumerate(batches, start + 1):
         yield count - 1, batch
     opened.length = count
 
@@ -291,14 +303,15 @@ def _length_of(sampler: object) -> int | None:
     return None
 
 
-def _copies_of(source: Any) -> Iterator[Any]:
+def _copies_of(source: Any, start: int) -> Iterator[Any]:
     """Put off `iter`, in which a sampler may shuffle. A batch sampler may fill one list again."""
     if is_plain_shuffle(sampler := _sampler_in(source)):
-        rows = shuffled(len(cast(Sized, sampler)))
+        size = 1 if source is sampler else source.batch_size
+        rows, start = shuffled(len(cast(Sized, sampler)), start * size), 0
         source = (
             rows if source is sampler else BatchSampler(rows, source.batch_size, source.drop_last)
         )
-    for batch in source:
+    for batch in islice(source, start, None):
         yield list(batch) if isinstance(batch, list) else batch
 
 

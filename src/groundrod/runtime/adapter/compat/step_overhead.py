@@ -1,6 +1,6 @@
 """Patches that spare each training step work which changes nothing.
 
-They matter only for small models. In the template, `make bench-patches` measures each of them.
+They matter only for small models. In the template, `make bench` measures each of them.
 """
 
 from collections.abc import Callable

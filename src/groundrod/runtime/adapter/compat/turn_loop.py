@@ -26,6 +26,7 @@ from lightning.pytorch.utilities import CombinedLoader
 
 from ...parallel.even_rows import share_of
 from ...parallel.random_streams import seeded_next
+from ...parallel.readers import ScheduleReader
 from ...parallel.rounds import Rounds
 from .counted_hooks import CountedHooks
 from .first_devices import showing_ranks
@@ -186,6 +187,9 @@ class TurnFetcher(_PrefetchDataFetcher):
             super().__iter__()
 
     def pass_over(self, batches: int, each: Callable[[], None]) -> None:
+        if len(self.readers) == 1 and isinstance(self.readers[0], ScheduleReader):
+            self.fetched += (jumped := self.readers[0].jump())
+            batches -= jumped
         for _ in range(batches):
             with suppress(StopIteration), seeded_next:
                 super().__next__()

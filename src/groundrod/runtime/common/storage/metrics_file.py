@@ -62,12 +62,13 @@ class MetricsFile:
         lines = islice(_whole_lines(file), count - self.rows)
         while piece := list(islice(lines, _ROWS_AT_ONCE)):
             self._end = file.tell()
-            self._count(b"".join(piece), len(piece))
+            self._count(piece)
             yield piece
 
-    def _count(self, text: bytes, rows: int) -> None:
-        self.rows += rows
-        self.checksum = zlib.crc32(text.translate(None, b",\r"), self.checksum)
+    def _count(self, lines: list[bytes]) -> None:
+        self.rows += len(lines)
+        for line in lines:
+            self.checksum = zlib.crc32(line.rstrip(b",\r\n"), self.checksum)
 
     @property
     def columns(self) -> list[str]:
@@ -113,7 +114,7 @@ class MetricsFile:
         csv.DictWriter(text := io.StringIO(), self._columns, lineterminator="\n").writerow(row)
         with self._path.open("ab") as file:
             file.write(line := text.getvalue().encode())
-        self._count(line, 1)
+        self._count([line])
 
     def sync(self) -> None:
         with self._path.open("ab") as file:
@@ -133,7 +134,7 @@ class MetricsFile:
     @contextmanager
     def _reading(self) -> Iterator[tuple[list[str], IO[bytes]]]:
         """Yield the columns' names, and the file at its first row."""
-        with self._path.open("rb") if self._path.exists() else io.BytesIO() as file:
+        with self._path.open("rb", _BYTES_AT_ONCE) if self._path.exists() else io.BytesIO() as file:
             try:
                 lines = (line.decode("utf-8-sig") for line in _whole_lines(file))
                 names = [from_cell(cell) for cell in next(csv.reader(lines), [])]
