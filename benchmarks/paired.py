@@ -1,6 +1,7 @@
 """Run one plain module under stock Lightning and under `train`, with nothing changed in it."""
 
 import json
+import time
 from pathlib import Path
 
 import yaml
@@ -8,6 +9,8 @@ from measuring import HERE, Figures, measure
 from networks import WORK
 from turns import training_seconds
 
+# In shorter turns, what a run does by the clock would take a multiple of its real share.
+_TURN = 1
 _TRAIN = ["-m", "groundrod", "train"]
 
 
@@ -29,12 +32,16 @@ def speeds(
     commands = {
         "stock": script,
         "ours": [*_TRAIN, str(config)],
-        "script": [*_TRAIN, "--", *script, "records"],
+        "script": [*_TRAIN, f"trainer.devices={devices}", "--", *script],
         "tuned": [*_TRAIN, str(tuned)],
         "exact": [*_TRAIN, str(config), "run.exact_sums=true"],
     }
+    if "script" in variants:  # with devices that only the script knows
+        began = time.time()
+        measure(*_TRAIN, "trainer.max_steps=1", "--", *script, inside=scratch)
+        figures["unannounced_start"] = (scratch / "began").stat().st_mtime - began
     runs = {name: commands[name] for name in ("stock", "ours", *variants)}
-    seconds, samples = training_seconds(runs), work.rows * (work.epochs - 1)
+    seconds, samples = training_seconds(runs, _TURN), work.rows * (work.epochs - 1)
     return figures | seconds | {name: samples / seconds[name] for name in runs}
 
 

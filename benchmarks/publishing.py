@@ -56,10 +56,11 @@ def _speeds(results: Results) -> Table:
 
 
 def _scripts(results: Results) -> Table:
-    starts = ["First step under Python, s", "as a config", "as a script"]
+    starts = ["First step under Python, s", "as a config", "as a script", "without `DEVICES`"]
     yield ["As a script", "Share of the config's rate", *starts]
     for job in SCRIPTS:
-        starts = [_cell(results[job], f"{it}_start") for it in ("stock", "ours", "script")]
+        ways = "stock", "ours", "script", "unannounced"
+        starts = [_cell(results[job], f"{it}_start") for it in ways]
         yield [_NAMES[job], f"{_gain(results[job], 'script', 'ours'):.2f}", *starts]
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 from measuring import Figures, start
 
-_TURN, _POLL = 0.1, 0.01
+_POLL = 0.01
 
 
-def training_seconds(runs: dict[str, list[str]]) -> Figures:
+def training_seconds(runs: dict[str, list[str]], turn: float = 0.1) -> Figures:
     """Return how long each command trains after its first epoch, validation and saves included.
 
     `NAME_start` is the time to its first step, which it takes with the machine to itself.
@@ -37,19 +37,19 @@ def training_seconds(runs: dict[str, list[str]]) -> Figures:
             seconds = dict.fromkeys(runs, 0.0)
             while unfinished := [name for name in runs if not (folders[name] / "done").exists()]:
                 for name in unfinished:
-                    seconds[name] += _take_turn(families[name], folders[name])
+                    seconds[name] += _take_turn(families[name], folders[name], turn)
             return seconds | starts
         finally:
             for family in families.values():
                 _signal(family, "kill")
 
 
-def _take_turn(family: list[psutil.Process], folder: Path) -> float:
+def _take_turn(family: list[psutil.Process], folder: Path, turn: float) -> float:
     if family[0].status() == psutil.STATUS_ZOMBIE:
         sys.exit((folder / "output").read_text())
     began = time.perf_counter()
     _signal(family, "resume")
-    while time.perf_counter() - began < _TURN and not (folder / "done").exists():
+    while time.perf_counter() - began < turn and not (folder / "done").exists():
         time.sleep(_POLL)
     _signal(family, "suspend")
     return time.perf_counter() - began

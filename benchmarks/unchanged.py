@@ -1,7 +1,6 @@
 """Plain Lightning code that knows nothing of this project.
 
-As a script it takes `NETWORK DATA_ROOT ACCELERATOR DEVICES`. Unless `records` follows, it has no
-logger and saves nothing.
+As a script it takes `NETWORK DATA_ROOT ACCELERATOR DEVICES`, and has no logger, bar or checkpoint.
 """
 
 import sys
@@ -45,8 +44,8 @@ if __name__ == "__main__":
     trainer = Trainer(
         **WORK[network].trainer(accelerator, int(devices)),
         callbacks=[Gate()],
-        logger="records" in sys.argv,
-        enable_checkpointing="records" in sys.argv,
+        logger=False,
+        enable_checkpointing=False,
         enable_progress_bar=False,
     )
     trainer.fit(Model(network, root))

@@ -149,7 +149,9 @@ class Probe(Observer):
     def _report(self, blocks: list[_Block], products: float | None = None) -> None:
         if not self.trainer.is_global_zero or sum(map(_steps, blocks)) < _FEWEST_STEPS:
             return
-        seconds = median(block.seconds / block.steps for block in blocks)
+        times = sorted(block.seconds / block.steps for block in blocks)
+        # Other programs only ever slow a block down. But workers that are ahead speed one up.
+        seconds = median(times if self._traits.workers else times[: (len(times) + 1) // 2])
         fetching = seconds * median(block.fetching / block.seconds for block in blocks)
         restart = self._restart() / self.trainer.num_training_batches
         share = (fetching + restart) / (seconds + restart)
