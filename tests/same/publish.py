@@ -15,7 +15,7 @@ sys.path[:0] = [str(HERE.parent / it) for it in ("", "runtime", "../benchmarks")
 from doc_tables import replace_table  # noqa: E402
 from reported_outcomes import FAILS, RIGHT, SAYS, STOPS, WRONG, ours, outcome, stock  # noqa: E402
 
-PAGE = HERE.parents[1] / "docs/template/reports.md"
+PAGE = HERE.parents[1] / "docs/template/situations.md"
 
 
 def main():
@@ -39,7 +39,7 @@ def main():
             [it, *(str(each[it]) for each in counts.values())]
             for it in (RIGHT, SAYS, STOPS, FAILS, WRONG)
         ]
-        print(replace_table(PAGE, ["Today, on two ranks", "Stock Lightning", "Groundrod"], rows))
+        print(replace_table(PAGE, ["Reported, on two ranks", "Stock Lightning", "Groundrod"], rows))
 
 
 if __name__ == "__main__":
