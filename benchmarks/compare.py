@@ -97,7 +97,7 @@ def memory(scratch: Path, root: str, repeat: int) -> Jobs:
 def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
     def cost(strategy: str) -> Figures:
         words = ["-m", "groundrod", "train", "mnist_classic", *TWO, f"trainer.strategy={strategy}"]
-        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=3"]
+        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=2"]
         modes = ["stop", "off", "off", "stop"]  # mirrored, as a run's place shifts its time by 1%
         runs = {str(place): [*words, f"run.checks={mode}"] for place, mode in enumerate(modes)}
         first, second, third, fourth = map(training_seconds(runs).__getitem__, runs)
@@ -109,7 +109,7 @@ def safeguards(scratch: Path, root: str, repeat: int) -> Jobs:
 def remote(scratch: Path, root: str, repeat: int) -> Jobs:
     def cost() -> Figures:
         words = ["-m", "groundrod", "train", "mnist_classic", *TWO, "trainer.strategy=ddp"]
-        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=10"]
+        words += [f"data.root={root}", "data.source=full", "trainer.max_epochs=8"]
         url = f"{os.environ.get('REMOTE', scratch.as_uri())}/{secrets.token_hex(4)}"
         runs = [("with", [*words, f"run.remote={url}"]), ("without", words)]
         # Only two at a time: the copy's timers also run during the others' turns.

@@ -81,10 +81,10 @@ class Work(NamedTuple):
 
 
 WORK = {
-    "cnn": Work(classic.network, 60_000, 3),
+    "cnn": Work(classic.network, 60_000, 2),
     "mlp": Work(_perceptron, 60_000, 6),
-    "transformer": Work(Transformer, 5120, 5, 4),
-    "unet": Work(UNet, 1280, 6),
-    "resnet": Work(_resnet, 640, 4),
+    "transformer": Work(Transformer, 25_600, 1, 4),
+    "unet": Work(UNet, 7680, 1),
+    "resnet": Work(_resnet, 2560, 1),
 }
 SCRIPTS = ("cnn", "mlp", "transformer")  # which also run as a user's own script

@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 
 import yaml
+from baselines.classic import BATCH
 from measuring import HERE, Figures, measure
 from networks import WORK
+from stopwatch import WARM_UP
 from turns import training_seconds
 
 # In shorter turns, what a run does by the clock would take a multiple of its real share.
@@ -41,7 +43,8 @@ def speeds(
         measure(*_TRAIN, "trainer.max_steps=1", "--", *script, inside=scratch)
         figures["unannounced_start"] = (scratch / "began").stat().st_mtime - began
     runs = {name: commands[name] for name in ("stock", "ours", *variants)}
-    seconds, samples = training_seconds(runs, _TURN), work.rows * (work.epochs - 1)
+    seconds = training_seconds(runs, _TURN)
+    samples = work.rows * work.epochs - WARM_UP * devices * BATCH
     return figures | seconds | {name: samples / seconds[name] for name in runs}
 
 

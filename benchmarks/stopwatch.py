@@ -7,6 +7,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+WARM_UP = 4  # batches of each rank
+
 
 class FirstStep(Callback):
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
@@ -15,17 +17,14 @@ class FirstStep(Callback):
 
 
 class Gate(Callback):
-    """Waits after the first epoch until the file `go` appears, and says when training is done."""
+    """Waits after a few batches until the file `go` appears, and says when the last is done."""
 
     def on_train_batch_start(self, trainer: Trainer, _: Any, batch: Any, batch_idx: int) -> None:
-        if not (batch_idx or trainer.current_epoch):
-            Path("began").touch()
-
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        if trainer.current_epoch == 1:
-            Path("ready").touch()
-            while not Path("go").exists():
+        if not trainer.current_epoch and batch_idx in (0, WARM_UP):
+            Path("ready" if batch_idx else "began").touch()
+            while batch_idx and not Path("go").exists():
                 time.sleep(0.01)
 
-    def on_fit_end(self, *_: Any) -> None:
-        Path("done").touch()
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs:
+            Path("done").touch()

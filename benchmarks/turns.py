@@ -13,7 +13,7 @@ _POLL = 0.01
 
 
 def training_seconds(runs: dict[str, list[str]], turn: float = 0.1) -> Figures:
-    """Return how long each command trains after its first epoch, validation and saves included.
+    """Return how long each command trains from its warm-up to the end of its last batch.
 
     `NAME_start` is the time to its first step, which it takes with the machine to itself.
     """

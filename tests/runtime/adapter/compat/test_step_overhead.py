@@ -11,6 +11,7 @@ from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.logger_connector import result
 from lightning.pytorch.utilities import signature_utils
 
+from groundrod.runtime.adapter.compat import step_overhead
 from groundrod.runtime.adapter.compat.step_overhead import trim_step_overhead
 
 import tiny
@@ -72,3 +73,16 @@ def test_replaced_function_is_as_it_was_when_it_was_replaced(module, name, finge
     functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
     text = ast.get_source_segment(source, next(node for node in functions if node.name == name))
     assert hashlib.sha256(text.encode()).hexdigest()[:12] == fingerprint, text
+
+
+@pytest.mark.in_fork
+@pytest.mark.parametrize(("device", "asks"), [("cpu", False), ("meta", True)])
+def test_an_optimizer_on_the_cpu_does_not_ask_for_gpus(device, asks):
+    step_overhead.skip_asking_for_gpus()
+    optimizer = torch.optim.Adam([torch.ones(1, device=device, requires_grad=True)])
+    with (
+        patch("torch.accelerator.current_accelerator", return_value=None) as newer,
+        patch("torch.cuda.is_available", return_value=False) as older,
+    ):
+        optimizer.step()
+    assert (newer.called or older.called) == asks

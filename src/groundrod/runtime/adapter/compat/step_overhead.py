@@ -14,6 +14,7 @@ from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import compiler
+from torch.optim import Optimizer
 
 from .patching import replace
 from .whole_batches import fetch_whole_batches
@@ -41,6 +42,23 @@ def skip_moving_logged_values() -> None:
         return result if there else move(result, *args, **kwargs)
 
     replace(_ResultMetric, "to", move_if_elsewhere)
+
+
+def skip_asking_for_gpus() -> None:
+    """Replace the optimizers' check for a CUDA graph, for weights that are on the CPU.
+
+    Until CUDA has started, torch asks the driver for its GPUs anew in each step.
+    """
+    for name in [it for it in vars(Optimizer) if it.endswith("_graph_capture_health_check")]:
+        replace(Optimizer, name, _unless_on_the_cpu(getattr(Optimizer, name)))
+
+
+def _unless_on_the_cpu(check: Callable[[Optimizer], None]) -> Callable[[Optimizer], None]:
+    def checked(optimizer: Optimizer) -> None:
+        if not all(it.is_cpu for group in optimizer.param_groups for it in group["params"][:1]):
+            check(optimizer)
+
+    return checked
 
 
 def call_hooks_directly() -> None:
@@ -78,6 +96,7 @@ def _replace_dispatcher(
 SPEED_PATCHES = (
     remember_step_signature,
     skip_moving_logged_values,
+    skip_asking_for_gpus,
     call_hooks_directly,
     fetch_whole_batches,
 )

@@ -48,9 +48,10 @@ def distance(losses: Sequence[float], others: Sequence[float]) -> float:
 
 
 def tolerance(losses: Sequence[float], redrawn: Sequence[float], precision: object) -> float:
-    """Allow for rounding, and for what other random numbers did to the `redrawn` losses.
+    """Allow for rounding, and for what other draws and last digits did to `redrawn`.
 
     Dropout and augmentation draw other numbers in another layout, in workers and when compiled.
+    And training makes rounding grow, in a deep network within a few steps.
     """
     rounding = _ROUNDING_IN_16_BITS if "16" in str(precision) else _ROUNDING
     return max(rounding, 3 * distance(losses, redrawn))

@@ -69,8 +69,8 @@ class _Block:
 class Probe(Observer):
     """Reports from rank 0 as soon as it has seen enough, which ends the take.
 
-    With `other_numbers`, the steps draw other random numbers than they would. With `profiles`, one
-    further batch shows the shares of a step.
+    With `other_numbers`, the steps draw other random numbers than they would, and the weights begin
+    with other last digits. With `profiles`, one further batch shows the shares of a step.
     """
 
     def __init__(self, other_numbers: bool = False, profiles: bool = False) -> None:
@@ -89,6 +89,9 @@ class Probe(Observer):
     def before_first_epoch(self) -> None:
         self._loaders = loop_state.train_loaders(self.trainer)
         self._traits = _traits(self.trainer, self._loaders)
+        weights = self.trainer.lightning_module.parameters() if self._other_numbers else ()
+        for weight in (it.data for it in weights if it.is_floating_point() and it.itemsize >= 4):
+            weight.mul_(1 + (weight * 1e6).sin().nan_to_num() * 1e-6)  # alike on all ranks
 
     def before_batch(self) -> None:
         self._began = perf_counter()
