@@ -37,7 +37,7 @@ def ranks(scratch: Path, root: str, repeat: int) -> Jobs:
 
 
 def traffic(scratch: Path, root: str, repeat: int) -> Jobs:
-    task = {"model": {"_target_": "traffic.Counted"}, "trainer": {"max_steps": 1002}}
+    task = {"model": {"_target_": "traffic.Counted"}, "trainer": {"max_steps": 242}}
     (config := scratch / "traffic.yaml").write_text(json.dumps(task))
     forks = partial(ours, str(config), "trainer.strategy=ddp_fork")
     return {

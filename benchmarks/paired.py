@@ -13,6 +13,7 @@ from turns import training_seconds
 
 # In shorter turns, what a run does by the clock would take a multiple of its real share.
 _TURN = 1
+_MOST_RANKS_IN_TURNS = 8  # for the memory
 _TRAIN = ["-m", "groundrod", "train"]
 
 
@@ -43,7 +44,8 @@ def speeds(
         measure(*_TRAIN, "trainer.max_steps=1", "--", *script, inside=scratch)
         figures["unannounced_start"] = (scratch / "began").stat().st_mtime - began
     runs = {name: commands[name] for name in ("stock", "ours", *variants)}
-    seconds = training_seconds(runs, _TURN)
+    together = [runs] if devices <= _MOST_RANKS_IN_TURNS else [{k: it} for k, it in runs.items()]
+    seconds = {k: it for each in together for k, it in training_seconds(each, _TURN).items()}
     samples = work.rows * work.epochs - WARM_UP * devices * BATCH
     return figures | seconds | {name: samples / seconds[name] for name in runs}
 

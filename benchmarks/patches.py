@@ -42,7 +42,7 @@ class Perceptron(LightningModule):
         return loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.parameters(), 1e-4)
+        return torch.optim.Adam(self.parameters(), 1e-4)
 
 
 def train(patches: Patches, turns: Connection) -> None:

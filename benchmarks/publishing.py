@@ -138,7 +138,7 @@ def _patches(results: Results) -> Table:
     yield ["Variant", "Longer step, median of the turns", "Quartiles"]
     figures = results["patches"][0]
     for name in (it[:-2] for it in figures if it.endswith(" 2")):
-        low, middle, high = (f"{figures[f'{name} {it}']:.0%}" for it in (1, 2, 3))
+        low, middle, high = (f"{figures[f'{name} {it}']:z.0%}" for it in (1, 2, 3))
         yield [
             " ".join(f"`{it}`" if "_" in it else it for it in name.split()),
             middle,

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from functools import wraps
+from math import inf
 from typing import Any
 
 import torch
@@ -13,11 +14,14 @@ from networks import WORK
 from torch import distributed, nn
 from torch.utils.data import DataLoader
 
-# 400 steps that lie between two of the looks at steps 1, 2, 4 and so on, and an epoch's end.
-_STEPS, _EPOCH = range(600, 1000), 1001
+from groundrod.runtime.adapter.checkpointing import periodic
+
+# 100 steps that lie between two of the looks at steps 1, 2, 4 and so on, and an epoch's end.
+_STEPS, _EPOCH = range(135, 235), 241
 _KINDS = ("all_reduce", "all_gather", "broadcast", "scatter", "barrier")
 
 del os.mkfifo  # without which the ranks share no memory
+periodic._SECONDS_BETWEEN_LOOKS = inf  # as for quick steps, which many ranks on few CPUs don't take
 
 
 class Counted(LightningModule):
