@@ -7,7 +7,6 @@ model:
     ALE/Pong-v5: [0.17, 0.93] # the court, without the score
   image_norm: true
   lr: 1e-3
-  lr_drop_after: 600_000 # at the first rate, a run may hover around a draw
   value_weight: 2
   entropy_weight: 0.02
   clip_rewards: true
@@ -25,7 +24,7 @@ data:
   total_steps: 10_000_000
   eval_every: 100_000
   eval_episodes: 6
-  eval_max_steps: 4000 # a won game is shorter, but a greedy rally can go on for ever
+  eval_max_steps: 2500 # a won game is shorter, but a greedy rally can go on for ever
   test_episodes: 20
 
 callbacks:

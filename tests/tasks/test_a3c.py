@@ -1,7 +1,6 @@
 import json
 import os
 from contextlib import closing
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -151,18 +150,6 @@ def test_missing_mujoco_is_refused_with_the_way_to_install_it(monkeypatch):
     monkeypatch.setattr(f"{Envs.__module__}.find_spec", lambda name: None)
     with pytest.raises(Refusal, match="EXTRA=mujoco"):
         A3C("Hopper-v5")
-
-
-def test_the_rate_drops_at_the_first_evaluation_after_so_many_steps():
-    agent = A3C("CartPole-v1", lr=1.0, lr_drop_after=250)
-    agent.trainer = SimpleNamespace(datamodule=Environments(eval_every=100))
-    (optimizer,), (schedule,) = agent.configure_optimizers()
-    rates = []
-    for _ in range(5):
-        rates += schedule.get_last_lr()
-        optimizer.step()
-        schedule.step()
-    assert rates == [1, 1, 1, 0.3, 0.3]
 
 
 def test_atari_scores_are_not_clipped():

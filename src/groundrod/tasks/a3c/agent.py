@@ -1,6 +1,5 @@
 """The update, and the bookkeeping around it."""
 
-import math
 import time
 from contextlib import closing
 from pathlib import Path
@@ -45,7 +44,6 @@ class A3C(LightningModule):
         centre_advantages: bool = False,
         crops: dict[str, tuple[Fraction, Fraction]] | None = None,
         image_norm: bool = False,
-        lr_drop_after: PositiveInt | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -110,14 +108,7 @@ class A3C(LightningModule):
         self.return_scale.update(torch.stack(running))
         return self.return_scale.rescale(rewards)
 
-    def configure_optimizers(self) -> Any:
-        optimizer = self._optimizer()
-        if (steps := self.settings.lr_drop_after) is None:
-            return optimizer
-        epochs = math.ceil(steps / self.data.eval_every)
-        return [optimizer], [torch.optim.lr_scheduler.MultiStepLR(optimizer, [epochs], 0.3)]
-
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, groups = self.settings, [{"params": list(self.parameters())}]
         if settings.critic_lr is not None:
             critic = self.network.critic_parameters()
