@@ -84,6 +84,30 @@ class AddsUpInValidation(Plain):
         return self.all_gather(torch.tensor(float(own))).sum()
 
 
+class GathersObjectsInValidation(AddsUpInValidation):
+    def on_fit_start(self):
+        self.ranks = self.trainer.world_size
+
+    def total(self, own):
+        ranks = [0] * self.ranks
+        torch.distributed.all_gather_object(ranks, own)
+        return float(sum(ranks))
+
+
+class AveragesInValidation(AddsUpInValidation):
+    def total(self, own):
+        return super().total(own) / self.trainer.world_size
+
+
+class OneWorkerCounts(AddsUpInValidation):
+    def training_step(self, batch, batch_idx):
+        self.trained += len(batch[0]) if self.global_rank else 0
+        return self.loss(batch)
+
+    def on_validation_epoch_end(self):
+        self.log("val/trained", self.total(self.trained))
+
+
 class Meter:
     def __init__(self):
         self.val = self.sum = self.count = self.avg = 0

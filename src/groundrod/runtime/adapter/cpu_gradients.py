@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, distributed
 from torch.futures import Future
 
-from ..parallel.shared_sums import shared_sums
+from ..parallel.shared_sums import shared_sums, type_of_sum
 
 
 class CpuGradients:
@@ -32,7 +31,7 @@ class CpuGradients:
         if self.shared and not values.is_sparse:
             self._waiting[bucket.index()] = values, mean
         else:
-            wide = values.to(torch.promote_types(values.dtype, torch.float64))
+            wide = values.to(type_of_sum(values.dtype, self._ranks))
             summed = distributed.all_reduce(wide, group=self._group, async_op=True).get_future()
             mean = summed.then(lambda done: (done.value()[0] / self._ranks).to(values.dtype))
         if self.shared and bucket.is_last():

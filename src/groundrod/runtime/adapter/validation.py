@@ -166,8 +166,8 @@ class Validation(Callback, loop_events.LoopListener):
         if not self._several:
             return
         held, trainer = self._held or self._begin_batches(), self._trainer
-        self._own.validated(held)
-        shared = (it for it in held.changed() if not self._is_each_ranks_own(it, held))
+        self._own.validated(slots := held.changed(), held.metrics)
+        shared = (it for it in slots if not self._is_each_ranks_own(it, held))
         changed = next((f"its batches change {it.path}" for it in shared), "")
         logs = self._logs.kept if self.is_split else []
         effects, changes, stops, kept = zip(

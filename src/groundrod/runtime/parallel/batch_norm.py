@@ -48,13 +48,9 @@ class OrderedStatistics:
         sizes = tuple(map(len, self._buffers()))
         rates = tuple(each.momentum for each in self._layers for _ in range(2))
         buffer, decay, is_mean = _constants(sizes, rates, self._states[0][0].device)
-        own, batches = {}, 0
-        for number, ranks in enumerate(ranks_of_rounds):
-            if rank in ranks:
-                own[batches + ranks.index(rank)] = self._states[number : number + 2]
-            batches += len(ranks)
+        own = self._own_batches(ranks_of_rounds, rank)
 
-        table = buffer.new_zeros(3, batches, len(sizes))
+        table = buffer.new_zeros(3, sum(map(len, ranks_of_rounds)), len(sizes))
         calls, own_counts, changes = table
         for batch, ((before, then), (after, now)) in own.items():
             calls[batch], own_counts[batch] = now - then, now
@@ -62,14 +58,10 @@ class OrderedStatistics:
         add(table)
 
         counts, is_called = _counts(calls, own_counts), calls > 0
-        # A change without a call is the user's own, as in a copy. A round's first one counts.
-        rounds = (is_called | (changes > 0)).split([*map(len, ranks_of_rounds)])
-        is_put = torch.cat([it & (it.cumsum(0) == 1) for it in rounds]) & ~is_called
-        is_put[0].fill_(True)
+        is_put = _puts(is_called, changes > 0, [*map(len, ranks_of_rounds)])
         share = calls.double() / counts
         kept = torch.where(is_mean, 1 - share, decay**calls).where(is_called, 1).where(~is_put, 0)
-        later = torch.cat([kept[1:], torch.ones_like(kept[:1])]).flip(0).cumprod(0).flip(0)
-        later = later.where(is_called | is_put, 0)
+        later = _kept_by_later_batches(kept).where(is_called | is_put, 0)
 
         values = torch.zeros_like(self._states[0][0])
         for batch, ((before, then), (after, now)) in own.items():
@@ -83,6 +75,29 @@ class OrderedStatistics:
             each.data.copy_(value)
         for layer, count in zip(self._layers, counts[-1, ::2], strict=True):
             layer.num_batches_tracked.data.copy_(count)
+
+    def _own_batches(
+        self, ranks_of_rounds: Sequence[Sequence[int]], rank: int
+    ) -> dict[int, list[tuple[Tensor, Tensor]]]:
+        """Return the states before and after each, by its place among all ranks' batches."""
+        own, batches = {}, 0
+        for number, ranks in enumerate(ranks_of_rounds):
+            if rank in ranks:
+                own[batches + ranks.index(rank)] = self._states[number : number + 2]
+            batches += len(ranks)
+        return own
+
+
+def _puts(is_called: Tensor, is_changed: Tensor, round_sizes: list[int]) -> Tensor:
+    """A change without a call is the user's own, as in a copy. A round's first one counts."""
+    rounds = (is_called | is_changed).split(round_sizes)
+    is_put = torch.cat([it & (it.cumsum(0) == 1) for it in rounds]) & ~is_called
+    is_put[0].fill_(True)
+    return is_put
+
+
+def _kept_by_later_batches(kept: Tensor) -> Tensor:
+    return torch.cat([kept[1:], torch.ones_like(kept[:1])]).flip(0).cumprod(0).flip(0)
 
 
 def _counts(calls: Tensor, own_counts: Tensor) -> Tensor:

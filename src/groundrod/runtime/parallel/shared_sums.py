@@ -36,9 +36,7 @@ class SharedSums:
     def add(self, values: Tensor, divisor: int = 1) -> None:
         """Replace a contiguous tensor by the sum of all ranks'. All ranks call this together."""
         rank, ranks, rows = self._rank, self._ranks, self._memory.view(values.dtype)
-        # The sum of two is rounded once in any case.
-        is_exact = ranks == 2 and values.dtype == torch.float32
-        wide = None if is_exact else torch.promote_types(values.dtype, torch.float64)
+        wide = type_of_sum(values.dtype, ranks)
         for part in values.view(-1).split(rows.shape[1]):
             size = part.numel()
             own = slice(rank * size // ranks, (rank + 1) * size // ranks)
@@ -63,6 +61,12 @@ class SharedSums:
                 raise peers.OutOfStep("the ranks add up tensors of different sizes")
 
 
+def type_of_sum(dtype: torch.dtype, ranks: int) -> torch.dtype:
+    """Return one in which the order of adding does not matter. Two are rounded once in any."""
+    is_exact = ranks == 2 and dtype == torch.float32
+    return dtype if is_exact else torch.promote_types(dtype, torch.float64)
+
+
 def shared_sums(rank: int, ranks: int) -> SharedSums | None:
     """Return None on all ranks if one can't take part. All ranks call this together."""
     if not hasattr(os, "mkfifo"):
@@ -72,7 +76,7 @@ def shared_sums(rank: int, ranks: int) -> SharedSums | None:
         if rank == 0:
             with suppress(OSError):
                 folder = _furnish(Path(stack.enter_context(tempfile.TemporaryDirectory())), ranks)
-        if folder := peers.gather(folder)[0]:
+        if folder := peers.broadcast(folder, 0):
             with suppress(OSError, RuntimeError):  # the latter is torch's, if it can't map a file
                 sums = SharedSums(folder, rank, ranks)
         if all(peers.gather(sums is not None)) and sums:

@@ -227,6 +227,8 @@ def test_a_stream_may_hold_options_whose_missing_attributes_raise_key_errors():
     attributes = StreamAttributes(Played([options, other.__iter__]))
     assert not attributes.reaches({id(torch)})
     assert attributes.reaches({id(other)})
+    memory = [0.0]
+    assert StreamAttributes(Played([memory.pop])).reaches({id(memory)})
 
 
 class Plays(Reads):

@@ -15,6 +15,8 @@ from lightning.pytorch import Trainer
 from lightning_utilities.core.rank_zero import rank_zero_only
 from torch import distributed
 
+from ...common.errors import Refusal
+from ...common.user_code import current_place
 from ...parallel.peers import without_gloos_greeting
 from .first_devices import allow_showing
 from .metric_states import unsynced
@@ -136,7 +138,27 @@ def as_one_of_equals(
             (distributed, "all_reduce", distributed.all_reduce),
         ):
             changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
+        changes = _guarded(changes, is_real)
     return View(changes, *others)
+
+
+def _guarded(changes: list[_Change], is_real: Callable[[], bool]) -> list[_Change]:
+    """These calls can't reach all ranks, since their outputs have been made for one."""
+
+    def guarded(name: str, alone: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if View.current and is_real():
+            raise Refusal(
+                f"{current_place()} calls {name} for what each rank keeps for itself. "
+                "But validation sees one process, so the other ranks' values would be left out.",
+                "self.all_gather or all_reduce, or gathering it in on_train_epoch_end",
+            )
+        return alone(*args, **kwargs)
+
+    names = [*_COPIES, "all_gather_object", "gather", "gather_object", "reduce"]
+    shown = {it: getattr(distributed, it) for it in names if hasattr(distributed, it)}
+    others = [it for it in changes if it[0] is not distributed or it[1] not in shown]
+    shown |= {name: it for owner, name, it in changes if owner is distributed and name in shown}
+    return others + [(distributed, name, partial(guarded, name, it)) for name, it in shown.items()]
 
 
 def evaluate_as_equals(trainer: Trainer) -> None:

@@ -1,12 +1,13 @@
 """Give dropout on the CPU a faster way to the very same masks."""
 
 import math
-import warnings
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .patching import replace_cpu_kernel
 
 _BITS = 2**53  # of each draw, which torch reads as a fraction
 _FEWEST, _AT_ONCE = 2**14, 2**20  # elements
@@ -18,21 +19,16 @@ def draw_masks_as_integers() -> object:
 
     A build that draws in another way keeps its own.
     """
-    name = "aten::bernoulli_.float"
-    stock = torch.library.get_kernel(name, "CPU")
-
-    def bernoulli(keys: Any, mask: Tensor, p: float = 0.5, generator: Any = None) -> Any:
-        is_plain = mask.dtype == torch.float32 and mask.is_contiguous() and not mask.requires_grad
-        if is_plain and mask.numel() >= _FEWEST and 0 <= p <= 1:
-            return _fill(mask, p, generator)
-        return stock.call_boxed(keys, mask, p, generator=generator)
-
     if _outcome(Tensor.bernoulli_) != _outcome(_fill):
         return None
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-        library.impl(name, bernoulli, "CPU", with_keyset=True)
-    return library
+    return replace_cpu_kernel("aten::bernoulli_.float", _bernoulli)
+
+
+def _bernoulli(stock: Any, mask: Tensor, p: float = 0.5, generator: Any = None) -> Any:
+    is_plain = mask.dtype == torch.float32 and mask.is_contiguous() and not mask.requires_grad
+    if is_plain and mask.numel() >= _FEWEST and 0 <= p <= 1:
+        return _fill(mask, p, generator)
+    return stock(mask, p, generator=generator)
 
 
 def _fill(mask: Tensor, p: float, generator: Any) -> Tensor:

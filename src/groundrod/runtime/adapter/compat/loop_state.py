@@ -12,7 +12,8 @@ from unittest.mock import patch
 from lightning.pytorch import Trainer
 
 from .patching import replace
-from .turn_loop import TurnFetcher, in_rounds
+from .turn_fetcher import TurnFetcher
+from .turn_loop import in_rounds
 
 
 def set_global_step(trainer: Trainer, step: int) -> None:

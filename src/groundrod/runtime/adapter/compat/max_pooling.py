@@ -1,12 +1,13 @@
 """Give max pooling on the CPU a faster way to the very same values and indices."""
 
 import math
-import warnings
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .patching import replace_cpu_kernel
 
 _LANES, _FEWEST_LANES = 32, 8
 _WORTH_TURNING = 2**14  # elements
@@ -19,21 +20,16 @@ def pool_across_planes() -> object:
     In the standard layout that kernel compares one number at a time, and in `channels_last` a whole
     vector of channels. So the planes are turned in groups, pooled, and turned back.
     """
-    name = "aten::max_pool2d_with_indices"
-    stock = torch.library.get_kernel(name, "CPU")
+    return replace_cpu_kernel("aten::max_pool2d_with_indices", _pool)
 
-    def pool(keys: Any, images: Tensor, *window: Any) -> Any:
-        lanes = math.gcd(math.prod(images.shape[:2]), _LANES)
-        if lanes < _FEWEST_LANES or not _is_standard(images):
-            return stock.call_boxed(keys, images, *window)
-        turned = images.view(-1, lanes, *images.shape[2:]).to(memory_format=torch.channels_last)
-        pooled = stock.call_boxed(keys, turned, *window)
-        return tuple(it.contiguous().view(*images.shape[:2], *it.shape[2:]) for it in pooled)
 
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-        library.impl(name, pool, "CPU", with_keyset=True)
-    return library
+def _pool(stock: Any, images: Tensor, *window: Any) -> Any:
+    lanes = math.gcd(math.prod(images.shape[:2]), _LANES)
+    if lanes < _FEWEST_LANES or not _is_standard(images):
+        return stock(images, *window)
+    turned = images.view(-1, lanes, *images.shape[2:]).to(memory_format=torch.channels_last)
+    pooled = stock(turned, *window)
+    return tuple(it.contiguous().view(*images.shape[:2], *it.shape[2:]) for it in pooled)
 
 
 def _is_standard(images: Tensor) -> bool:

@@ -1,9 +1,12 @@
 """The ways in which an object that we did not make is changed."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeVar
+
+import torch
 
 Ours = TypeVar("Ours")
 
@@ -30,6 +33,18 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any], action: Callable
             return
         link = link.stock
     replace(owner, name, _Wrapped(wrapper, stock, action))
+
+
+def replace_cpu_kernel(name: str, kernel: Callable[..., Any]) -> object:
+    """Have an operator call `kernel(stock, *its_arguments)` for as long as the result is kept."""
+    stock, library = torch.library.get_kernel(name, "CPU"), torch.library.Library("aten", "IMPL")
+
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return kernel(partial(stock.call_boxed, keys), *args, **kwargs)
+
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+        library.impl(name, call, "CPU", with_keyset=True)
+    return library
 
 
 def deferred(stock: Callable[..., Any], action: Callable[..., Any], *args: Any, **kw: Any) -> Any:

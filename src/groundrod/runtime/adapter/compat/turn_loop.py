@@ -6,8 +6,8 @@ of the run's definition instead.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -20,13 +20,7 @@ from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.loops import fit_loop as fit_module
 from lightning.pytorch.loops.fetchers import _DataFetcher, _PrefetchDataFetcher
 from lightning.pytorch.loops.optimization.automatic import ClosureResult, _AutomaticOptimization
-from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
-from lightning.pytorch.trainer.states import RunningStage
-from lightning.pytorch.utilities import CombinedLoader
 
-from ...parallel.even_rows import share_of
-from ...parallel.random_streams import seeded_next
-from ...parallel.readers import ScheduleReader
 from ...parallel.rounds import Rounds
 from .counted_hooks import CountedHooks
 from .first_devices import showing_ranks
@@ -34,6 +28,7 @@ from .hook_calls import forget_hook_calls
 from .idle_rounds import IdleRounds
 from .loop_events import listeners, mix_into_loop
 from .patching import wrap
+from .turn_fetcher import TurnFetcher, set_limits
 
 
 class Dealer(Protocol):
@@ -158,94 +153,6 @@ def _with_the_runs_counts(stock: Any, find: Any, trainer: Trainer) -> None:
     return None
 
 
-class TurnFetcher(_PrefetchDataFetcher):
-    """Fetches as one process would, and hands out this rank's batch of each round."""
-
-    def __init__(self, turns: Turns) -> None:
-        super().__init__()
-        self._turns = turns
-        self.readers: list[Any] = []
-        self.this_round = ExitStack()
-
-    def setup(self, combined_loader: CombinedLoader) -> None:
-        super().setup(combined_loader)
-        self.readers = self._turns.dealer.readers(combined_loader.flattened, False)
-        _set_limits(self._turns, combined_loader, self.readers)
-
-    def __iter__(self) -> "TurnFetcher":
-        with self.starting_anew():
-            return self
-
-    @contextmanager
-    def starting_anew(self) -> Iterator[None]:
-        """The block runs before any batch is read."""
-        for reader in self.readers:
-            reader.rewind()
-        self._turns.numbers = range(0)
-        yield
-        with patch.object(self.combined_loader, "_flattened", self.readers):
-            super().__iter__()
-
-    def pass_over(self, batches: int, each: Callable[[], None]) -> None:
-        if len(self.readers) == 1 and isinstance(self.readers[0], ScheduleReader):
-            self.fetched += (jumped := self.readers[0].jump())
-            batches -= jumped
-        for _ in range(batches):
-            with suppress(StopIteration), seeded_next:
-                super().__next__()
-            each()
-
-    def _fetch(self) -> Any:
-        for listener in listeners(self._turns.trainer):
-            listener.before_fetch()
-        with seeded_next:
-            return super().__next__()
-
-    def __next__(self) -> Any:
-        turns, trainer = self._turns, self._turns.trainer
-        if turns.rounds:
-            fetched, number = self._fetch_round(turns.rounds), turns.own
-        else:
-            fetched = self._fetch()
-            number = trainer.fit_loop.epoch_loop.batch_progress.current.ready
-            number = number * trainer.world_size + trainer.global_rank
-        for listener in listeners(trainer):
-            listener.after_fetch(number)
-        return fetched
-
-    def _fetch_round(self, rounds: Rounds) -> Any:
-        turns, fetched = self._turns, [self._fetch()]
-        numbers = rounds.numbers(turns.numbers.stop, turns.next_validation())
-        try:
-            while len(fetched) < len(numbers) and not self.done:
-                fetched.append(self._fetch())
-        except StopIteration:  # sooner than its length said, so one process would not step now
-            self.done = False
-        turns.begin_round(numbers[: len(fetched)])
-        batch = None if turns.own is None else fetched[turns.own - numbers.start][0]
-        if (
-            turns.idle.exchanges
-            and self.done
-            and (batches := turns.idle.if_uneven(batch, turns.own))
-        ):
-            if rounds.as_counted:  # every rank gets a share
-                turns.begin_round(numbers)
-            place = 0 if turns.own is None else turns.own - numbers.start
-            batch = turns.idle.earlier = share_of(batches, len(turns.numbers), place)
-        around = turns.counted_hooks.call if turns.counted_hooks else None
-        is_idle = turns.own is None
-        return turns.idle.enter(self.this_round, batch, is_idle, turns.numbers, around), 0, 0
-
-
-def _set_limits(turns: Turns, combined: CombinedLoader, readers: Iterable[Any]) -> None:
-    unit, limit = turns.rounds.unit if turns.rounds else 1, turns.trainer.limit_train_batches
-    lengths = (sized_len(reader) for reader in readers)
-    counted = (inf if length is None else -(-length // unit) for length in lengths)
-    combined.limits = [
-        _parse_num_batches(RunningStage.TRAINING, it, limit) * unit for it in counted
-    ]
-
-
 def _unlimited(stage: object, length: float, limit: object) -> float:
     return length
 
@@ -267,7 +174,7 @@ class _Fit(_FitLoop):
                 return TurnFetcher(turns)
             assert self._combined_loader is not None
             turns.dealer.readers(self._combined_loader.flattened, True)
-            _set_limits(turns, self._combined_loader, self._combined_loader.flattened)
+            set_limits(turns, self._combined_loader, self._combined_loader.flattened)
             return stock
 
         def length(loader: object) -> int | None:

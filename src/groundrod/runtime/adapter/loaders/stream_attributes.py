@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from math import inf
-from types import MethodType, SimpleNamespace
+from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -124,8 +124,9 @@ class StreamAttributes(AttributeState):
         return any(_sample(self._then[path]) != it for path, it in self._samples.items())
 
     def reaches(self, objects: Collection[int]) -> bool:
-        found = (it for _, it, _ in self._reachable())
-        return any(id(it.__self__ if type(it) is MethodType else it) in objects for it in found)
+        found: Iterator[Any] = (it for _, it, _ in self._reachable())
+        bound = MethodType, BuiltinMethodType
+        return any(id(it.__self__ if type(it) in bound else it) in objects for it in found)
 
 
 def _size(value: Any, most: int = _MOST_MEMBERS) -> float:

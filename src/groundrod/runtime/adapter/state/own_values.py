@@ -7,15 +7,20 @@ But Hogwild's workers, and ranks that play in environments, each keep their own 
 import linecache
 import re
 import sys
+from collections.abc import Iterable
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from ...common.errors import Refusal
 from ...common.user_code import current_place, is_users_file, own_stack
+from ...parallel import peers
 from ..compat import loop_events
 from .held import Held
+from .parts import Slot
 
-_WHOLE = {"world_size", "get_world_size", "callback_metrics", "logged_metrics"}
+_LOG = LightningModule.log.__code__
+_WHOLE = {"callback_metrics", "logged_metrics"}
+_SIZES = {"world_size", "get_world_size"}  # which are 1 in validation
 
 
 class OwnValues(loop_events.LoopListener):
@@ -26,30 +31,41 @@ class OwnValues(loop_events.LoopListener):
         self._whole = {*_WHOLE}
 
     def before_first_batch(self) -> None:
-        held = Held(self._trainer, copies=False)
-        self._held = held if self._is_hogwild or held.has_an_environment else None
+        if self._is_hogwild or {"gym", "gymnasium"} & sys.modules.keys():
+            self._held = Held(self._trainer, copies=False)
 
     def before_validation(self) -> None:
-        changed = self._held.changed() if self._held else ()
-        self._own |= {it.name for it in changed if not it.is_buffer}
+        """The ranks must agree, or one would wait in a gather that another passes over."""
+        own: set[str] = set()
+        if self._held and (self._is_hogwild or Held(self._trainer, False).has_an_environment):
+            own = {it.name for it in self._held.changed() if not it.is_buffer}
+        self._own = self._own.union(*peers.gather(own - self._own))
 
-    def validated(self, held: Held) -> None:
-        """`held` is from before validation's batches."""
+    def validated(self, changed: list[Slot], metrics: Iterable[str]) -> None:
+        """Note what validation's batches have changed. All ranks call this together."""
         if self._own:
-            self._whole |= {it.name for it in held.changed()}
-            self._whole |= {it.rpartition(".")[2] for it in held.metrics}
+            whole = {it.name for it in changed} | {it.rpartition(".")[2] for it in metrics}
+            self._whole = self._whole.union(*peers.gather(whole))
 
     def is_gathered(self) -> bool:
         """Go by the user's nearest line, or else function, that uses either kind of attribute."""
+        sizes: set[str] = set()
         for frame, line in own_stack(sys._getframe()) if self._own else ():
             code = frame.f_code
-            if code.co_name == "log":  # Lightning's, whose values are pooled by name
+            if code is _LOG:  # whose values are pooled by name
                 break
             if not is_users_file(code.co_filename):
                 continue
+            sizes |= _SIZES.intersection(code.co_names)
             on_the_line = re.findall(r"\.(\w+)", linecache.getline(code.co_filename, line))
             for names in (set(on_the_line), set(code.co_names)):
                 own, whole = (names & self._own) - self._whole, names & self._whole
+                if own and sizes:
+                    raise Refusal(
+                        f"{current_place()} gathers {min(own)}, which is each rank's own, in code "
+                        f"that uses {min(sizes)}. But validation sees one process.",
+                        "self.all_gather or all_reduce alone, or gathering in on_train_epoch_end",
+                    )
                 if own and whole:
                     raise Refusal(
                         f"{current_place()} gathers in a function that uses {min(own)}, which is "
