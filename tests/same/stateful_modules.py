@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import torchmetrics
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from scoring_modules import Plain, table
 from torch import distributed, nn
 from torch.nn import functional
@@ -106,6 +107,16 @@ class OneWorkerCounts(AddsUpInValidation):
 
     def on_validation_epoch_end(self):
         self.log("val/trained", self.total(self.trained))
+
+
+class AveragesItsWeights(Plain):
+    def configure_callbacks(self):
+        return EMAWeightAveraging(decay=0.9)
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val/loss", self.loss(batch))
+        self.log("val/least", self.net[0].weight.sum(), reduce_fx="min")
+        self.log("val/most", self.net[0].weight.sum(), reduce_fx="max")
 
 
 class Meter:

@@ -86,6 +86,12 @@ def test_hogwilds_counters_cover_all_workers():
     assert (metrics["train/rows"], metrics["train/seen"]) == (2 * 42, 42)
 
 
+def test_hogwilds_workers_validate_one_moving_average():
+    train(modules.AveragesItsWeights, "trainer.strategy=hogwild")
+    metrics = summary("many")["metrics"]
+    assert metrics["val/least"] == metrics["val/most"]
+
+
 def test_a_validation_hook_can_add_up_each_workers_own_counter():
     train(modules.AddsUpInValidation, "trainer.strategy=hogwild")
     metrics = summary("many")["metrics"]

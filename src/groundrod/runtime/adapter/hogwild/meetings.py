@@ -59,6 +59,12 @@ class Meetings(LoopListener):
         if self.apart:
             self._meet(Reason.VALIDATE)
 
+    def before_validation_batches(self) -> None:
+        """A hook may have put in other weights, such as each worker's own moving average."""
+        self._publish_rank_zeros()
+        if not self._trainer.is_global_zero:
+            self._weights.detach()
+
     def after_validation(self) -> None:
         if self._is_in_an_epoch:
             self._part()
@@ -115,10 +121,13 @@ class Meetings(LoopListener):
             if not waiting_for_checkpoint or reason == Reason.PAUSED:
                 return torch.stack(rows)
 
-    def _part(self) -> None:
+    def _publish_rank_zeros(self) -> None:
         distributed.barrier(self._group)
-        if self._trainer.is_global_zero:  # a hook may have changed the weights meanwhile
+        if self._trainer.is_global_zero:
             self._weights.publish()
         distributed.barrier(self._group)
+
+    def _part(self) -> None:
+        self._publish_rank_zeros()  # a hook may have changed the weights meanwhile
         self._weights.attach()
         self.apart = True
