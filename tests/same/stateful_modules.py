@@ -100,6 +100,11 @@ class AveragesInValidation(AddsUpInValidation):
         return super().total(own) / self.trainer.world_size
 
 
+class FirstWorkerIsSlow(AddsUpInValidation):
+    def on_train_batch_start(self, batch, batch_idx):
+        time.sleep(0 if self.global_rank else 0.05)
+
+
 class OneWorkerCounts(AddsUpInValidation):
     def training_step(self, batch, batch_idx):
         self.trained += len(batch[0]) if self.global_rank else 0

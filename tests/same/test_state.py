@@ -98,6 +98,11 @@ def test_a_validation_hook_can_add_up_each_workers_own_counter():
     assert (metrics["val/trained"], metrics["val/scored"]) == (2 * 42, 42)
 
 
+def test_a_worker_that_waits_to_validate_lets_the_first_one_save():
+    train(modules.FirstWorkerIsSlow, "trainer.strategy=hogwild", "run.checkpoint_every=1e-6")
+    assert summary("many")["metrics"]["val/trained"] == 2 * 42
+
+
 def test_workers_gather_a_counter_that_only_one_has_changed():
     train(modules.OneWorkerCounts, "trainer.strategy=hogwild")
     assert 0 < summary("many")["metrics"]["val/trained"] < 2 * 42

@@ -35,11 +35,15 @@ class OwnValues(loop_events.LoopListener):
             self._held = Held(self._trainer, copies=False)
 
     def before_validation(self) -> None:
-        """The ranks must agree, or one would wait in a gather that another passes over."""
-        own: set[str] = set()
         if self._held and (self._is_hogwild or Held(self._trainer, False).has_an_environment):
-            own = {it.name for it in self._held.changed() if not it.is_buffer}
-        self._own = self._own.union(*peers.gather(own - self._own))
+            self._own |= {it.name for it in self._held.changed() if not it.is_buffer}
+
+    def before_validation_loaders(self) -> None:
+        """Agree, or one rank would wait in a gather that another passes over.
+
+        Any earlier, a worker would wait here while rank 0 wants it to pause for a checkpoint.
+        """
+        self._own = self._own.union(*peers.gather(self._own))
 
     def validated(self, changed: list[Slot], metrics: Iterable[str]) -> None:
         """Note what validation's batches have changed. All ranks call this together."""
