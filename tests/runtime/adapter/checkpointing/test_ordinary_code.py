@@ -103,11 +103,27 @@ def test_loader(loader):
         ("distributed", "ModelPruning"),
         ("stream", "EMAWeightAveraging"),
         ("stateful", "StochasticWeightAveraging"),
+        ("unsized", "LearningRateFinder"),
     ],
 )
-@pytest.mark.thorough_except("buckets-*", "stream-*")
+@pytest.mark.thorough_except("buckets-*", "stream-*", "unsized-*")
 def test_on_two_ranks(loader, callback):
     interrupt_and_compare(f"model.loader={loader}", f"model.callback={callback}", *TWO, batches=10)
+
+
+def test_a_lasting_worker_that_counts_its_passes_resumes_right_after_a_resume():
+    """A resume from the stream's own state leaves no earlier digest, and at first no new state."""
+    settings = ["model.loader=stream_with_workers"]
+    train("whole", *settings)
+    train("broken", *settings, fault="stop batch 0 9", expect=143)
+    saved = checkpoint("broken")
+    stream = saved["run_position"]["ranks"][0]["loaders"][0]["stream"]
+    assert len(stream["passes"]) > 1
+    stream["marks"].clear()
+    del stream["passes"][-1]["digests"][1]
+    torch.save(saved, "broken/checkpoints/last.ckpt")
+    command("resume", "broken")
+    ordinary.assert_same_run("whole", "broken")
 
 
 def test_data_that_is_split_anew_after_a_finder():

@@ -24,6 +24,7 @@ class HookCalls:
         self.of_the_round: Caller | None = None  # for every owner's hooks around a batch
         self._onlookers: dict[type, tuple[Onlooker, Callable[[str], bool]]] = {}
         self._by_name: dict[str, list[Onlooker]] = {}
+        self._callbacks: list[Callback] = []  # for which those were found
 
     def add(self, onlooker: Any, wants: Callable[[str], bool]) -> None:
         """It is a method, and gets the foreign hooks that it `wants`. The first is outermost."""
@@ -36,13 +37,19 @@ class HookCalls:
         self._by_name.clear()
 
     def onlookers(self, name: str) -> list[Onlooker]:
+        """A callback does not look on while one of Lightning's finders has taken it out."""
+        if (callbacks := vars(self._trainer)["callbacks"]) is not self._callbacks:
+            self._callbacks, self._by_name = callbacks, {}
         if (found := self._by_name.get(name)) is None:
-            owners = (self._trainer.lightning_module, *vars(self._trainer)["callbacks"])
+            owners = (self._trainer.lightning_module, *callbacks)
             is_used = any(is_foreign_hook(getattr(it, name, Callback)) for it in owners)
             is_used |= name == "training_step"  # which an idle rank has replaced
             found = [it for it, wants in self._onlookers.values() if is_used and wants(name)]
-            self._by_name[name] = found
+            self._by_name[name] = found = [it for it in found if self._is_present(it)]
         return found
+
+    def _is_present(self, onlooker: Any) -> bool:
+        return not isinstance(onlooker.__self__, Callback) or onlooker.__self__ in self._callbacks
 
     def _step(self, step: Callable[[], Any]) -> Any:
         if hook_calls(self._trainer, make=False) is not self:

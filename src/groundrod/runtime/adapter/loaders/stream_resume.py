@@ -39,7 +39,8 @@ class Journey:
         if any(self._try(way) is None for way in self._by_state()):
             return "same"
         start = 0 if self._carries else len(self._passes) - 1, None
-        if (found := self._try(start)) and start[0] and found[0] == 1:
+        earliest = min(self._passes[-1]["digests"])  # a resume from a mark has none before that
+        if (found := self._try(start)) and start[0] and found[0] <= earliest:
             found = found if self._try((0, None)) else None  # lasting workers may count the passes
         for _ in range(_TRIES if found else 0):
             if (again := self._try(start)) != found:
