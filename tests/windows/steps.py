@@ -112,9 +112,10 @@ def evaluate():
 
 def tune():
     """Of one setting, because each trial starts a new interpreter. The others are given."""
-    given = ["run.compile=false", "run.threads=1", "run.fused_optimizer=false", "run.workers=0"]
+    given = ["run.compile=false", "run.fused_optimizer=false", "run.workers=0"]
     task = ["mnist_classic", "data.source=sample", "trainer.strategy=single", "trainer.devices=1"]
-    assert re.search(r"channels_last=\w+ +\d\.\d\dx", call("my_project", "tune", *task, *given))
+    output = call("my_project", "tune", *task, *given)
+    assert re.search(r"threads=\d+ +\d\.\d\dx", output), output
     assert train("tuned", "mnist_classic_tuned", "trainer.max_epochs=3")["test/acc"] > 0.5
 
 
