@@ -110,15 +110,16 @@ class Torment:
         return self.launch("train", *self.settings, "run.dir=run", "run.checkpoint_every=0.02")
 
     def ends(self, process):
-        """A run that keeps saving is slow, but does not hang."""
-        while True:
+        """A run that keeps saving may only be slow, so it gets up to five deadlines."""
+        for _ in range(5):
             before = saved_at()
             with suppress(psutil.TimeoutExpired):
                 return process.wait(DEADLINE)
             if saved_at() == before:
-                process.kill()
-                self.tally["hangs"] += 1
-                return None
+                break
+        process.kill()
+        self.tally["hangs"] += 1
+        return None
 
     def wait_for_a_moment(self, process, saved_before):
         if self.numbers.random() < 0.15:  # while it starts

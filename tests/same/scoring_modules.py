@@ -213,3 +213,45 @@ class Tested(Plain):
         return {"value": self(batch[0]), "helped": helped.int()}
 
     test_dataloader = predict_dataloader = Plain.val_dataloader
+
+
+class Mean:
+    def __init__(self, count, place):
+        self.count, self.place = count, place
+
+    def __call__(self, value):
+        parts = [torch.zeros_like(value) for _ in range(self.count)]
+        if distributed.is_initialized():
+            distributed.all_gather(parts, value)
+        parts[self.place] = value
+        return torch.stack(parts).mean(0)
+
+
+class KeepsTheWorldSize(Plain):
+    def setup(self, stage):
+        self.ranks, self.classes = self.trainer.world_size, 2
+        self.mean = Mean(self.ranks, self.global_rank)
+
+    def averaged(self, value):
+        if distributed.is_initialized():
+            distributed.all_reduce(value := value.clone())
+        return value / self.ranks * self.classes
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val/reduced", self.averaged(self.loss(batch)))
+        self.log("val/gathered", self.mean(self.loss(batch)))
+
+    def on_validation_epoch_end(self):
+        self.log("val/weight", self.averaged(self.net[0].weight.sum()))
+
+    def on_train_epoch_end(self):
+        self.log("train/weight", self.averaged(self.net[0].weight.detach().sum()))
+
+
+class KeepsRoomForAllRanks(Plain):
+    def setup(self, stage):
+        self.room = [0.0] * self.trainer.world_size
+
+    def on_validation_epoch_end(self):
+        distributed.all_gather_object(self.room, 1.0)
+        self.log("val/mean", sum(self.room) / len(self.room))

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torchmetrics
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import EMAWeightAveraging
 from scoring_modules import Plain, table
 from torch import distributed, nn
 from torch.nn import functional
@@ -56,72 +55,6 @@ class Counters(Plain):
         values = {"rows": self.rows, "total": self.total, "worst": self.worst, "latest": self.last}
         values |= {"kind": self.by_kind[1], "ones": self.kinds[1], "seen": len(self.seen)}
         self.log_dict({f"train/{k}": float(it) for k, it in (values | self.stats).items()})
-
-
-class AddsUpInValidation(Plain):
-    def __init__(self, mix=False):
-        super().__init__()
-        self.mix, self.trained, self.scored = mix, 0, 0
-
-    def val_dataloader(self):
-        return self.train_dataloader()
-
-    def training_step(self, batch, batch_idx):
-        self.trained += len(batch[0])
-        return self.loss(batch)
-
-    def validation_step(self, batch, batch_idx):
-        self.scored += len(batch[0])
-
-    def on_validation_epoch_end(self):
-        self.log("val/trained", self.total(self.trained))
-        self.log("val/scored", self.total(self.scored))
-        if self.mix:
-            both = self.trained + self.scored
-            self.total(both)
-        self.scored = 0
-
-    def total(self, own):
-        return self.all_gather(torch.tensor(float(own))).sum()
-
-
-class GathersObjectsInValidation(AddsUpInValidation):
-    def on_fit_start(self):
-        self.ranks = self.trainer.world_size
-
-    def total(self, own):
-        ranks = [0] * self.ranks
-        torch.distributed.all_gather_object(ranks, own)
-        return float(sum(ranks))
-
-
-class AveragesInValidation(AddsUpInValidation):
-    def total(self, own):
-        return super().total(own) / self.trainer.world_size
-
-
-class FirstWorkerIsSlow(AddsUpInValidation):
-    def on_train_batch_start(self, batch, batch_idx):
-        time.sleep(0 if self.global_rank else 0.05)
-
-
-class OneWorkerCounts(AddsUpInValidation):
-    def training_step(self, batch, batch_idx):
-        self.trained += len(batch[0]) if self.global_rank else 0
-        return self.loss(batch)
-
-    def on_validation_epoch_end(self):
-        self.log("val/trained", self.total(self.trained))
-
-
-class AveragesItsWeights(Plain):
-    def configure_callbacks(self):
-        return EMAWeightAveraging(decay=0.9)
-
-    def validation_step(self, batch, batch_idx):
-        self.log("val/loss", self.loss(batch))
-        self.log("val/least", self.net[0].weight.sum(), reduce_fx="min")
-        self.log("val/most", self.net[0].weight.sum(), reduce_fx="max")
 
 
 class Meter:

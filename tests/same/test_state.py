@@ -86,46 +86,6 @@ def test_hogwilds_counters_cover_all_workers():
     assert (metrics["train/rows"], metrics["train/seen"]) == (2 * 42, 42)
 
 
-def test_hogwilds_workers_validate_one_moving_average():
-    train(modules.AveragesItsWeights, "trainer.strategy=hogwild")
-    metrics = summary("many")["metrics"]
-    assert metrics["val/least"] == metrics["val/most"]
-
-
-def test_a_validation_hook_can_add_up_each_workers_own_counter():
-    train(modules.AddsUpInValidation, "trainer.strategy=hogwild")
-    metrics = summary("many")["metrics"]
-    assert (metrics["val/trained"], metrics["val/scored"]) == (2 * 42, 42)
-
-
-def test_a_worker_that_waits_to_validate_lets_the_first_one_save():
-    train(modules.FirstWorkerIsSlow, "trainer.strategy=hogwild", "run.checkpoint_every=1e-6")
-    assert summary("many")["metrics"]["val/trained"] == 2 * 42
-
-
-def test_workers_gather_a_counter_that_only_one_has_changed():
-    train(modules.OneWorkerCounts, "trainer.strategy=hogwild")
-    assert 0 < summary("many")["metrics"]["val/trained"] < 2 * 42
-
-
-@pytest.mark.parametrize(
-    ("module", "cause"),
-    [
-        (modules.GathersObjectsInValidation, "calls all_gather_object for what each rank keeps"),
-        (modules.AveragesInValidation, "gathers trained, which is each rank's own, in code that"),
-    ],
-)
-def test_a_gather_of_the_workers_counters_that_counts_on_one_process_stops_the_run(module, cause):
-    assert cause in train(module, "trainer.strategy=hogwild", expect=1)
-
-
-def test_a_validation_hook_that_may_gather_either_kind_stops_the_run():
-    error = train(
-        modules.AddsUpInValidation, "trainer.strategy=hogwild", "model.mix=true", expect=1
-    )
-    assert "uses trained, which is each rank's own, and scored" in error
-
-
 @pytest.mark.thorough
 def test_hogwild_raises_no_alarm():
     assert "warning" not in train(modules.Codebook, "trainer.strategy=hogwild")

@@ -2,7 +2,7 @@
 
 import pytest
 import scoring_modules
-from beside_one import beside_one
+from beside_one import beside_one, line_of, train
 
 from warm import linux
 
@@ -15,6 +15,7 @@ WHOLE = {  # what the run gives as its reason, if it can't split
     "OnRankZero": "change model.kept",
     "GathersItself": "change model.kept",
     "GathersInEachStep": None,
+    "KeepsTheWorldSize": None,
     "KeepsLate": "change model.late",
     "RareGroup": None,
     "OneRow": None,
@@ -28,13 +29,19 @@ WHOLE = {  # what the run gives as its reason, if it can't split
 @pytest.mark.parametrize("name", WHOLE)
 @pytest.mark.parametrize("sanity", [2, 0])
 @pytest.mark.thorough_except(
-    "0-Keeps", "2-Counts", "0-Writes*", "2-GathersIt*", "2-KeepsLate", "0-Rare*"
+    "0-Keeps", "2-Counts", "0-Writes*", "2-GathersIt*", "2-KeepsLate", "0-Rare*", "0-KeepsThe*"
 )
 def test_it_is_that_of_one_process(name, sanity):
     module, settings = getattr(scoring_modules, name), [f"trainer.num_sanity_val_steps={sanity}"]
     output = beside_one(module, *settings, ranks=2 if sanity else 3)
     reason = output.partition("all of validation, because its batches ")[2]
     assert reason.startswith(WHOLE[name]) if WHOLE[name] else not reason
+
+
+def test_room_that_was_made_for_several_ranks_stops_the_run():
+    module = scoring_modules.KeepsRoomForAllRanks
+    cause = f"{line_of(module, 'all_gather')} calls all_gather_object with room for several ranks"
+    assert cause in train(module, expect=1)
 
 
 @pytest.mark.thorough

@@ -54,6 +54,8 @@ from .seeding import Seeds
 from .settings import Settings
 from .setup_draws import SetupDraws
 from .state.callback import BatchState
+from .state.held import Held
+from .state.kept_ranks import kept_ranks
 from .state.workers import WorkersState
 from .steps import Steps
 from .stop_requests import StopRequests
@@ -132,7 +134,7 @@ def attach_for_testing(
     ours = [*_set_up(settings), *_helpers(devices), Reviewer(), *([Milestones()] if opened else [])]
     _supervise(trainer, settings, files, ours, opened).setup_listener = draws
     if trainer.world_size > 1:
-        evaluate_as_equals(trainer)
+        evaluate_as_equals(trainer, lambda: kept_ranks(trainer, Held(trainer, copies=False)))
 
 
 def attach_for_a_scripts_test(

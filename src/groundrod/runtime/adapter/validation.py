@@ -24,6 +24,7 @@ from .compat.validation_loop import StartAgain, StepLogs, lead_validation, takes
 from .loaders.callback import LoaderSetup
 from .state.callback import BatchState
 from .state.held import Held
+from .state.kept_ranks import kept_ranks
 from .state.own_values import OwnValues
 from .state.parts import Slot
 from .state.uses import AllUses
@@ -96,13 +97,17 @@ class Validation(Callback, loop_events.LoopListener):
 
     def _pool(self, held: Held) -> None:
         self.metrics.metrics, self._writes.files = held.metrics, held.files
+        self._kept = kept_ranks(self._trainer, held)
+        self._own.sizes.update(name for _, name in self._kept.sizes)
         self.metrics.pool()
         self._writes.begin()
         self._writes.takes_all_back = False
 
     def _as_one_of_equals(self, is_real: Callable[[], bool] | None = None) -> alone.View:
         muted = [self._writes] if self._trainer.global_rank else []
-        return alone.as_one_of_equals(self._trainer, self.metrics.apart, *muted, is_real=is_real)
+        return alone.as_one_of_equals(
+            self._trainer, self._kept, self.metrics.apart, *muted, is_real=is_real
+        )
 
     def _begin_batches(self) -> Held:
         trainer, self._effect = self._trainer, ""
@@ -114,7 +119,7 @@ class Validation(Callback, loop_events.LoopListener):
             self._saved, self._writes.written = SavedMetrics(held.metrics), None
             self._loggers, self._logs = MutedLoggers(trainer), StepLogs(trainer)
             effects = self._writes, self._loggers, self._logs
-            self._view = alone.as_the_only_rank(trainer, self._saves, *effects)
+            self._view = alone.as_the_only_rank(trainer, self._kept, self._saves, *effects)
         else:
             self._view = self._as_one_of_equals()
         return held
@@ -166,13 +171,15 @@ class Validation(Callback, loop_events.LoopListener):
         if not self._several:
             return
         held, trainer = self._held or self._begin_batches(), self._trainer
-        self._own.validated(slots := held.changed(), held.metrics)
+        slots = held.changed()
+        whole = self._own.names_of(slots, held.metrics)
         shared = (it for it in slots if not self._is_each_ranks_own(it, held))
         changed = next((f"its batches change {it.path}" for it in shared), "")
         logs = self._logs.kept if self.is_split else []
-        effects, changes, stops, kept = zip(
-            *peers.gather((self._effect, changed, trainer.should_stop, logs)), strict=True
+        effects, changes, stops, kept, wholes = zip(
+            *peers.gather((self._effect, changed, trainer.should_stop, logs, whole)), strict=True
         )
+        self._own.whole.update(*wholes)
         trainer.should_stop = any(stops)
         self._lasting = self._lasting or next(filter(None, effects), "")
         self._latest = next(filter(None, changes), "")

@@ -5,11 +5,12 @@ is one that holds only this rank, and Lightning counts one device.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 from lightning_utilities.core.rank_zero import rank_zero_only
@@ -25,8 +26,17 @@ from .patching import deferred, wrap
 
 _COPIES = ["all_gather", "all_gather_into_tensor", "all_gather_single", "all_to_all"]
 _COPIES += ["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"]
+_GATHERS = [*_COPIES, "all_gather_object", "gather", "gather_object", "reduce"]
+_GATHERS = [it for it in _GATHERS if hasattr(distributed, it)]
 _ABSENT = object()
 _Change = tuple[Any, str, Any]
+
+
+class Kept(NamedTuple):
+    """Where the user's code has kept the world size, and the rank: each a table and a name."""
+
+    sizes: list[tuple[object, str]]
+    ranks: list[tuple[object, str]]
 
 
 class FurtherRank(int):
@@ -69,12 +79,12 @@ class View(AbstractContextManager[None]):
         View.current = None
         for other in self._others:
             other.__exit__(None, None, None)
-        for change in self._before:
+        for change in reversed(self._before):  # since a later one may cover an earlier
             _swap(*change)
 
 
 def _swap(owner: Any, name: str, value: Any) -> Any:
-    if not isinstance(owner, dict):
+    if not isinstance(owner, MutableMapping):
         before = getattr(owner, name)
         setattr(owner, name, value)
         return before
@@ -98,16 +108,17 @@ def among_the_ranks() -> Iterator[None]:
 
 
 def as_the_only_rank(
-    trainer: Trainer, save: Callable[..., None], *others: AbstractContextManager[Any]
+    trainer: Trainer, kept: Kept, save: Callable[..., None], *others: AbstractContextManager[Any]
 ) -> View:
     """For a batch that no other rank computes. Each rank is rank 0, and waits for no one."""
-    changes = _one_process(trainer, 0)
+    changes = _one_process(trainer, kept, 0)
     changes += [(vars(rank_zero_only), "rank", 0), (vars(trainer), "save_checkpoint", save)]
     return View(changes, *others)
 
 
 def as_one_of_equals(
     trainer: Trainer,
+    kept: Kept,
     saving: Callable[[], AbstractContextManager[Any]] = nullcontext,
     *others: AbstractContextManager[Any],
     is_real: Callable[[], bool] | None = None,
@@ -122,66 +133,62 @@ def as_one_of_equals(
         with among_the_ranks(), saving():
             trainer.save_checkpoint(*args, **kwargs)
 
-    changes = [*_one_process(trainer, rank), (vars(trainer), "save_checkpoint", save)]
+    changes = [*_one_process(trainer, kept, rank), (vars(trainer), "save_checkpoint", save)]
     for owner, names in (
         (strategy, ("broadcast", "barrier", "reduce_boolean_decision")),
         (distributed, ("broadcast", "barrier", "broadcast_object_list")),
     ):
         changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
-    if rank:  # which passes no list to gather into
-        changes += [(distributed, name, _nothing) for name in ("gather", "gather_object")]
     if is_real:
-        changes = [it for it in changes if it[2] is not _as_it_is]
         for owner, name, alone in (
             (strategy, "reduce", _as_it_is),
             (strategy, "all_gather", _as_it_is),
             (distributed, "all_reduce", distributed.all_reduce),
         ):
             changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
-        changes = _guarded(changes, is_real)
+        changes += [
+            (distributed, it, partial(_guarded, is_real, it, _alone(it, rank))) for it in _GATHERS
+        ]
     return View(changes, *others)
 
 
-def _guarded(changes: list[_Change], is_real: Callable[[], bool]) -> list[_Change]:
+def _guarded(
+    is_real: Callable[[], bool], name: str, alone: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     """These calls can't reach all ranks, since their outputs have been made for one."""
-
-    def guarded(name: str, alone: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if View.current and is_real():
-            raise Refusal(
-                f"{current_place()} calls {name} for what each rank keeps for itself. "
-                "But validation sees one process, so the other ranks' values would be left out.",
-                "self.all_gather or all_reduce, or gathering it in on_train_epoch_end",
-            )
-        return alone(*args, **kwargs)
-
-    names = [*_COPIES, "all_gather_object", "gather", "gather_object", "reduce"]
-    shown = {it: getattr(distributed, it) for it in names if hasattr(distributed, it)}
-    others = [it for it in changes if it[0] is not distributed or it[1] not in shown]
-    shown |= {name: it for owner, name, it in changes if owner is distributed and name in shown}
-    return others + [(distributed, name, partial(guarded, name, it)) for name, it in shown.items()]
+    if View.current and is_real():
+        raise Refusal(
+            f"{current_place()} calls {name} for what each rank keeps for itself. "
+            "But validation sees one process, so the other ranks' values would be left out.",
+            "self.all_gather or all_reduce, or gathering it in on_train_epoch_end",
+        )
+    return alone(*args, **kwargs)
 
 
-def evaluate_as_equals(trainer: Trainer) -> None:
+def evaluate_as_equals(trainer: Trainer, kept: Callable[[], Kept]) -> None:
     """Have all ranks go through all of a test, once the model is set up on them."""
-    wrap(trainer, "_run_stage", deferred, partial(_evaluate, trainer))
+    wrap(trainer, "_run_stage", deferred, partial(_evaluate, trainer, kept))
 
 
-def _evaluate(trainer: Trainer, run: Callable[[], Any]) -> Any:
+def _evaluate(trainer: Trainer, kept: Callable[[], Kept], run: Callable[[], Any]) -> Any:
     (writes := MutedWrites()).begin()
     try:
-        with as_one_of_equals(trainer, nullcontext, *([writes] if trainer.global_rank else [])):
+        muted = [writes] if trainer.global_rank else []
+        with as_one_of_equals(trainer, kept(), nullcontext, *muted):
             return run()
     finally:
         writes.end()
 
 
-def _one_process(trainer: Trainer, rank: int) -> list[_Change]:
+def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
     strategy: Any = trainer.strategy
     allow_showing(trainer)
     own, get_rank = _group_of_one(distributed.group.WORLD), distributed.get_rank
-    copying = (it for it in _COPIES if hasattr(distributed, it))
     return [
-        *((distributed, it, partial(_copy, own, getattr(distributed, it))) for it in copying),
+        *((owner, name, 1) for owner, name in kept.sizes),
+        *((owner, name, rank) for owner, name in kept.ranks),
+        *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
+        *((distributed, it, _alone(it, rank)) for it in _GATHERS),
         (distributed.group, "WORLD", own),
         (
             distributed,
@@ -203,15 +210,35 @@ def _group_of_one(world: object) -> Any:
         return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
 
 
-def _copy(own: object, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _alone(name: str, rank: int) -> Callable[..., Any]:
+    if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
+        return _nothing
+    own = _group_of_one(distributed.group.WORLD)
+    return partial(_gather, own, name, getattr(distributed, name))
+
+
+def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Copy input to output, as NCCL would. gloo is strict about their shapes, and lacks some."""
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
     if given.get("group") not in (None, own):
         return stock(*args, **kwargs)
-    outputs, inputs = (it if isinstance(it, list) else [it] for it in [*given.values()][:2])
-    for output, sent in zip(outputs, inputs, strict=True):
-        output.detach().copy_(sent.detach().reshape(output.shape))
+    values: list[Any] = [*given.values(), []]
+    outputs, inputs = (it if isinstance(it, list) else [it] for it in values[:2])
+    places = inputs if name in ("gather", "gather_object") else outputs
+    if len(places) > 1 or (name in _COPIES and _count(outputs) != _count(inputs)):
+        raise Refusal(
+            f"{current_place()} calls {name} with room for several ranks. But this code sees one "
+            "process, which has all the rows.",
+            "reading trainer.world_size right where you gather",
+        )
+    if name not in _COPIES:
+        return stock(*args, **kwargs)
+    outputs[0].detach().copy_(inputs[0].detach().reshape(outputs[0].shape))
     return distributed.barrier(async_op=True) if given.get("async_op") else None
+
+
+def _count(tensors: list[Any]) -> int:
+    return sum(it.numel() for it in tensors)
 
 
 def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:

@@ -52,7 +52,7 @@ def _turn_at_the_terminal() -> Iterator[None]:
                 stack.callback(os.close, pipe := os.dup(stream))
                 stack.callback(os.dup2, pipe, stream)
                 os.dup2(terminal.fileno(), stream)
-            if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            if "WORLD_SIZE" in os.environ:  # which in validation is 1
                 print(f"rank {os.environ.get('RANK') or os.environ.get('LOCAL_RANK', 0)}:")
             stack.callback(sys.stdout.flush)
         yield

@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from lightning.pytorch.trainer import call
 
 from ...common.user_code import is_foreign_hook
+from .loop_events import takes_part
 from .patching import deferred, replace, wrap
 
 # It makes one call, from the hook's owner, its name, and a function that goes on with it.
@@ -22,7 +23,7 @@ class HookCalls:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self.of_the_round: Caller | None = None  # for every owner's hooks around a batch
-        self._onlookers: dict[type, tuple[Onlooker, Callable[[str], bool]]] = {}
+        self._onlookers: dict[type, tuple[Any, Callable[[str], bool]]] = {}
         self._by_name: dict[str, list[Onlooker]] = {}
         self._callbacks: list[Callback] = []  # for which those were found
 
@@ -37,19 +38,16 @@ class HookCalls:
         self._by_name.clear()
 
     def onlookers(self, name: str) -> list[Onlooker]:
-        """A callback does not look on while one of Lightning's finders has taken it out."""
         if (callbacks := vars(self._trainer)["callbacks"]) is not self._callbacks:
             self._callbacks, self._by_name = callbacks, {}
         if (found := self._by_name.get(name)) is None:
             owners = (self._trainer.lightning_module, *callbacks)
             is_used = any(is_foreign_hook(getattr(it, name, Callback)) for it in owners)
             is_used |= name == "training_step"  # which an idle rank has replaced
-            found = [it for it, wants in self._onlookers.values() if is_used and wants(name)]
-            self._by_name[name] = found = [it for it in found if self._is_present(it)]
+            wanting = (it for it, wants in self._onlookers.values() if is_used and wants(name))
+            found = [it for it in wanting if takes_part(it.__self__, callbacks)]
+            self._by_name[name] = found
         return found
-
-    def _is_present(self, onlooker: Any) -> bool:
-        return not isinstance(onlooker.__self__, Callback) or onlooker.__self__ in self._callbacks
 
     def _step(self, step: Callable[[], Any]) -> Any:
         if hook_calls(self._trainer, make=False) is not self:

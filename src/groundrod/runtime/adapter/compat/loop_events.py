@@ -94,13 +94,18 @@ def mix_into_loop(loop: object, ours: type) -> None:
 
 
 def listeners(trainer: Trainer) -> list[LoopListener]:
-    """Return who listens now. Lightning's finders take the other callbacks out for a while."""
+    """Return who listens now."""
     known, callbacks = vars(trainer).get("listening"), vars(trainer)["callbacks"]
     if known is None or known[0] != callbacks:
         everyone = vars(trainer).get("listeners", {}).values()
-        found = [each for each in everyone if each in callbacks or not isinstance(each, Callback)]
+        found = [each for each in everyone if takes_part(each, callbacks)]
         known = vars(trainer)["listening"] = [*callbacks], found
     return known[1]
+
+
+def takes_part(owner: object, callbacks: list[Callback]) -> bool:
+    """Lightning's finders take the other callbacks out for a while."""
+    return owner in callbacks or not isinstance(owner, Callback)
 
 
 def end_even_if_done(trainer: Trainer) -> None:

@@ -19,8 +19,6 @@ from .held import Held
 from .parts import Slot
 
 _LOG = LightningModule.log.__code__
-_WHOLE = {"callback_metrics", "logged_metrics"}
-_SIZES = {"world_size", "get_world_size"}  # which are 1 in validation
 
 
 class OwnValues(loop_events.LoopListener):
@@ -28,7 +26,8 @@ class OwnValues(loop_events.LoopListener):
         self._trainer, self._is_hogwild = trainer, is_hogwild
         self._held: Held | None = None
         self._own: set[str] = set()
-        self._whole = {*_WHOLE}
+        self.whole = {"callback_metrics", "logged_metrics"}  # which in validation cover all ranks
+        self.sizes = {"world_size", "get_world_size", "num_devices"}  # which in validation are 1
 
     def before_first_batch(self) -> None:
         if self._is_hogwild or {"gym", "gymnasium"} & sys.modules.keys():
@@ -45,11 +44,10 @@ class OwnValues(loop_events.LoopListener):
         """
         self._own = self._own.union(*peers.gather(self._own))
 
-    def validated(self, changed: list[Slot], metrics: Iterable[str]) -> None:
-        """Note what validation's batches have changed. All ranks call this together."""
-        if self._own:
-            whole = {it.name for it in changed} | {it.rpartition(".")[2] for it in metrics}
-            self._whole = self._whole.union(*peers.gather(whole))
+    def names_of(self, changed: list[Slot], metrics: Iterable[str]) -> set[str]:
+        """Return those of what validation's batches have changed, if they can matter."""
+        names = {it.name for it in changed} | {it.rpartition(".")[2] for it in metrics}
+        return names if self._own else set()
 
     def is_gathered(self) -> bool:
         """Go by the user's nearest line, or else function, that uses either kind of attribute."""
@@ -60,10 +58,10 @@ class OwnValues(loop_events.LoopListener):
                 break
             if not is_users_file(code.co_filename):
                 continue
-            sizes |= _SIZES.intersection(code.co_names)
+            sizes |= self.sizes.intersection(code.co_names)
             on_the_line = re.findall(r"\.(\w+)", linecache.getline(code.co_filename, line))
             for names in (set(on_the_line), set(code.co_names)):
-                own, whole = (names & self._own) - self._whole, names & self._whole
+                own, whole = (names & self._own) - self.whole, names & self.whole
                 if own and sizes:
                     raise Refusal(
                         f"{current_place()} gathers {min(own)}, which is each rank's own, in code "
