@@ -8,7 +8,8 @@ model:
   image_norm: true
   lr: 1e-3
   value_weight: 2
-  entropy_weight: 0.02
+  gamma: 0.98
+  entropy_weight: 0.04 # with less, some runs stop exploring at about a draw
   clip_rewards: true
   target_return: 20
 
@@ -24,7 +25,7 @@ data:
   total_steps: 10_000_000
   eval_every: 100_000
   eval_episodes: 6
-  eval_max_steps: 2500 # a won game is shorter, but a greedy rally can go on for ever
+  eval_max_steps: 3500 # a won game is shorter, but a greedy rally can go on for ever
   test_episodes: 20
 
 callbacks:

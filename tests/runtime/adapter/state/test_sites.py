@@ -28,7 +28,7 @@ CASES = {  # the uses of self.a, and whether a batch sees what an earlier one ha
 }
 
 
-@pytest.mark.parametrize(("number", "line"), enumerate(CASES))
+@pytest.mark.parametrize(("number", "line"), [*enumerate(CASES)])
 def test_only_known_ways_of_adding_are_no_reads(number, line, monkeypatch):
     Path(f"site{number}.py").write_text(
         f"class A:\n    def training_step(self, x):\n        {line}\n"
