@@ -21,4 +21,3 @@ trainer:
 run:
   monitor: eval/return
   mode: max
-  split_validation: false # its episodes are played side by side, in one batch

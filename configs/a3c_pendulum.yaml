@@ -25,4 +25,3 @@ trainer:
 run:
   monitor: eval/return
   mode: max
-  split_validation: false # its episodes are played side by side, in one batch

@@ -25,7 +25,8 @@ data:
   total_steps: 10_000_000
   eval_every: 100_000
   eval_episodes: 6
-  eval_max_steps: 3500 # a won game is shorter, but a greedy rally can go on for ever
+  eval_batch_size: 3 # so each of two workers plays three
+  eval_max_steps: 3000 # a won game is shorter, but a greedy rally can go on for ever
   test_episodes: 20
 
 callbacks:
@@ -44,4 +45,3 @@ trainer:
 run:
   monitor: eval/return
   mode: max
-  split_validation: false # its episodes are played side by side, in one batch

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 from contextlib import closing
@@ -174,3 +175,18 @@ def test_cartpole_learns_on_two_workers_then_goes_on_as_a2c():
     run = finish(start("resume", "trainer.strategy=ddp", *more))
     assert (run.folder / "episode.gif").stat().st_mtime > 0
     assert steps < run.metrics["env_steps"] <= steps + 16_000
+
+
+@pytest.mark.warm  # only: template
+def test_two_workers_share_an_evaluation_and_play_each_episode_once():
+    episodes = "data.eval_episodes=7", "data.eval_batch_size=2", "data.test_episodes=1"
+    run = train("a3c_cartpole", "trainer.devices=2", "data.total_steps=2000", *episodes)
+    with (run.folder / "metrics.csv").open() as file:
+        logged = [it for it in csv.DictReader(file) if it["train/seconds"]][-1]
+    model = A3C.load_from_checkpoint(run.folder / "checkpoints/last.ckpt", map_location="cpu")
+    data = Environments(eval_episodes=7)
+    with closing(data.make(next(iter(data.val_dataloader()))[0].tolist())) as envs:
+        returns = rollout.play(model.network, envs, greedy=True)
+    found = [float(logged[f"eval/{it}"]) for it in ("episodes", "return", "return_std")]
+    assert found == pytest.approx([7, np.mean(returns), np.std(returns)], abs=1e-3)
+    assert "all of validation" not in run.output

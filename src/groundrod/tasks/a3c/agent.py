@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import WandbLogger
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
+from torchmetrics import CatMetric
 
 from . import film
 from .data import Environments
@@ -55,7 +56,7 @@ class A3C(LightningModule):
         self.advantage_scale = Moments(horizon=100)
         self.env_steps = 0  # of all processes, up to the last evaluation
         self._own_steps = 0  # of this process, since then
-        self._episodes: list[float] = []
+        self.returns = CatMetric()  # so that the workers can share the episodes of an evaluation
 
     @property
     def data(self) -> Environments:
@@ -128,7 +129,8 @@ class A3C(LightningModule):
 
     def _play(self, seeds: Tensor, max_steps: int | None) -> None:
         with closing(self.data.make(seeds.tolist())) as envs:
-            self._episodes += play(self.network, envs, self.settings.greedy, max_steps)
+            returns = play(self.network, envs, self.settings.greedy, max_steps)
+        self.returns.update(torch.tensor(returns, device=self.device))
 
     def on_validation_epoch_end(self) -> None:
         mean = self._log_episodes()
@@ -166,12 +168,12 @@ class A3C(LightningModule):
         self.log("env_steps", float(self.env_steps), prog_bar=True, reduce_fx="max", sync_dist=True)
 
     def _log_episodes(self) -> float:
-        own, self._episodes = torch.tensor(self._episodes), []
-        count, total = self._total(torch.tensor([len(own), own.sum()]))
-        spread = (self._total((own - float(total / count)).square().sum()) / count).sqrt()
-        self.log("eval/return", total / count, prog_bar=True, sync_dist=True)
-        self.log_dict({"eval/return_std": spread, "eval/episodes": count}, sync_dist=True)
-        return float(total / count)
+        returns = self.returns.compute().reshape(-1)
+        self.returns.reset()
+        self.log("eval/return", returns.mean(), prog_bar=True, sync_dist=True)
+        self.log("eval/return_std", returns.std(correction=0), sync_dist=True)
+        self.log("eval/episodes", float(len(returns)), sync_dist=True)
+        return float(returns.mean())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["env_steps"] = self.env_steps + int(self._total(torch.tensor(self._own_steps)))

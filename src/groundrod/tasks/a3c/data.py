@@ -33,6 +33,7 @@ class Environments(LightningDataModule):
         eval_episodes: PositiveInt = 20,
         eval_max_steps: PositiveInt | None = None,
         test_episodes: PositiveInt = 100,
+        eval_batch_size: PositiveInt = 50,
     ) -> None:
         super().__init__()
         self.env_id = env_id
@@ -44,6 +45,7 @@ class Environments(LightningDataModule):
         self.eval_episodes = eval_episodes
         self.eval_max_steps = eval_max_steps
         self.test_episodes = test_episodes
+        self.eval_batch_size = eval_batch_size
         self._envs: Envs | None = None
 
     def make(self, seeds: list[int], render: bool = False) -> Envs:
@@ -65,14 +67,14 @@ class Environments(LightningDataModule):
         return loader(TensorDataset(places), batch_size=None)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return self._episodes(_VALIDATION_SEED, self.eval_episodes)
+        return self._episodes(_VALIDATION_SEED, self.eval_episodes, self.eval_batch_size)
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._episodes(_TEST_SEED, self.test_episodes)
+        return self._episodes(_TEST_SEED, self.test_episodes, 50)
 
-    def _episodes(self, first_seed: int, count: int) -> DataLoader[Any]:
+    def _episodes(self, first_seed: int, count: int, batch_size: int) -> DataLoader[Any]:
         """Each batch holds the seeds of episodes to be played side by side."""
-        return loader(TensorDataset(first_seed + torch.arange(count)), batch_size=50)
+        return loader(TensorDataset(first_seed + torch.arange(count)), batch_size=batch_size)
 
     def teardown(self, stage: str) -> None:
         if self._envs:
