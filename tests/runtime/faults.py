@@ -192,7 +192,7 @@ class Torment:
 
 def saved_at():
     with suppress(OSError):
-        return Path("run/checkpoints/last.ckpt").stat().st_mtime_ns
+        return [it.stat().st_mtime_ns for it in Path().glob("*/checkpoints/last.ckpt")]
 
 
 def is_running(process):
