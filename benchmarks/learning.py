@@ -17,7 +17,7 @@ _SEEDS = range(5)
 
 def pong(runs: Path) -> Rows:
     yield ["Pong's seed", "Training time, min", "Agent steps", "Last evaluation", "Test"]
-    for seed in (7, 8, 9):
+    for seed in (12, 13, 14):
         folder = runs / f"pong{seed}"
         limits = "model.target_return=18", "trainer.max_time=00:00:25:00"
         ours("a3c_pong", *limits, f"run.seed={seed}", f"run.dir={folder}")()
