@@ -16,6 +16,7 @@ from lightning.pytorch import Trainer
 from ..compat.alone import Kept
 from .held import Held
 from .parts import Slot
+from .sites import nodes_in
 
 # A function, class or file, and a name or an argument's position in it.
 _Place = tuple[str, str | int]
@@ -59,7 +60,7 @@ def _reached(files: frozenset[str], origin: _Place) -> set[_Place]:
 
 @cache
 def _moves_in(file: str) -> list[tuple[_Place, _Place]]:
-    return [*_Scope(file, "", file).moves(ast.parse("".join(linecache.getlines(file))))]
+    return [move for tree in nodes_in(file)[:1] for move in _Scope(file, "", file).moves(tree)]
 
 
 class _Scope:

@@ -54,7 +54,7 @@ class Site:
 def sites_at(code: CodeType, offset: int, name: str) -> tuple[Site, list[Site]]:
     """Return the site of an instruction, and those of its function that may see an old value."""
     _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
-    for node in _nodes(code.co_filename):
+    for node in nodes_in(code.co_filename):
         is_call = isinstance(node, ast.Call) and called(node) in ("getattr", "hasattr")
         is_it = is_call or getattr(node, "attr", None) == name
         if is_it and (node.end_lineno, node.end_col_offset) == (line, column):
@@ -95,7 +95,8 @@ def constant_steps(method: Any) -> dict[str, float]:
 
 
 @cache
-def _nodes(file: str) -> list[Any]:
+def nodes_in(file: str) -> list[Any]:
+    """The first is the whole file."""
     try:
         nodes: list[Any] = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except SyntaxError:  # it has been edited since
@@ -108,7 +109,9 @@ def _nodes(file: str) -> list[Any]:
 
 def _mentions(code: CodeType, name: str) -> Iterator[Any]:
     if _has_name(code, name):
-        for function in (it for it in _nodes(code.co_filename) if isinstance(it, ast.FunctionDef)):
+        for function in (
+            it for it in nodes_in(code.co_filename) if isinstance(it, ast.FunctionDef)
+        ):
             first = min([function.lineno, *(it.lineno for it in function.decorator_list)])
             for node in ast.walk(function) if first == code.co_firstlineno else ():
                 is_global = isinstance(node, ast.Name) and name not in code.co_varnames
