@@ -65,7 +65,7 @@ def _moves_in(file: str) -> list[tuple[_Place, _Place]]:
 
 class _Scope:
     def __init__(self, file: str, kind: str, own: str) -> None:
-        self._file, self._kind, self._own = file, kind, own
+        self._file, self._kind, self.own = file, kind, own
 
     def moves(self, node: ast.AST) -> Iterator[tuple[_Place, _Place]]:
         """Yield from where to where a value goes unchanged."""
@@ -78,8 +78,8 @@ class _Scope:
                 called = self._kind if name == "__init__" else name
                 named = [it.arg for it in (*given.args, *given.kwonlyargs) if it.arg != "self"]
                 for number, it in enumerate(named):
-                    yield (f"{called}()", number), (inner._own, it)
-                    yield (f"{called}()", it), (inner._own, it)
+                    yield (f"{called}()", number), (inner.own, it)
+                    yield (f"{called}()", it), (inner.own, it)
             case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
                 for target, value in zip(targets, values, strict=False):
                     yield from self.moves(ast.Assign([target], value))
@@ -96,7 +96,7 @@ class _Scope:
 
     def _variable(self, node: ast.Name | ast.Attribute) -> _Place:
         if isinstance(node, ast.Name):
-            return self._own, node.id
+            return self.own, node.id
         return self._kind if _last_name(node.value) == "self" else _ANY, node.attr
 
     def _sources(self, node: ast.expr | None) -> list[_Place]:
