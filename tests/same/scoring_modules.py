@@ -10,6 +10,7 @@ import torch
 import torchmetrics
 from lightning.pytorch import Callback, LightningModule
 from torch import distributed, nn
+from torch.distributed import all_reduce
 from torch.utils import data
 
 
@@ -246,6 +247,26 @@ class KeepsTheWorldSize(Plain):
 
     def on_train_epoch_end(self):
         self.log("train/weight", self.averaged(self.net[0].weight.detach().sum()))
+
+
+class KeepsTheWorldSizeInADict(Plain):
+    def setup(self, stage):
+        self.cluster = {"ranks": self.trainer.world_size}
+
+    def validation_step(self, batch, batch_idx):
+        loss = self.loss(batch)
+        if distributed.is_initialized():
+            all_reduce(loss)
+        self.log("val/loss", loss / self.cluster["ranks"])
+
+
+class KeepsTheRowsOfAllRanks(Plain):
+    def setup(self, stage):
+        self.rows = 8 * self.trainer.world_size
+
+    def on_validation_epoch_end(self):
+        weights = self.all_gather(self.net[0].bias.detach())
+        self.log("val/bias", weights.sum() / self.rows)
 
 
 class KeepsRoomForAllRanks(Plain):

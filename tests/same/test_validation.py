@@ -44,6 +44,20 @@ def test_room_that_was_made_for_several_ranks_stops_the_run():
     assert cause in train(module, expect=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "scaling", "kept"),
+    [
+        ("KeepsTheWorldSizeInADict", "loss /", "ranks"),
+        ("KeepsTheRowsOfAllRanks", "/ self.rows", "rows"),
+    ],
+)
+@pytest.mark.thorough_except("*InADict*")
+def test_a_world_size_that_cannot_be_set_stops_the_run(name, scaling, kept):
+    module = getattr(scoring_modules, name)
+    output = train(module, "trainer.num_sanity_val_steps=0", expect=1)
+    assert f"{line_of(module, scaling)} scales by {kept}, which stems from the number" in output
+
+
 @pytest.mark.thorough
 def test_splitting_can_be_switched_off():
     assert "all of validation" not in beside_one(

@@ -55,7 +55,7 @@ from .settings import Settings
 from .setup_draws import SetupDraws
 from .state.callback import BatchState
 from .state.held import Held
-from .state.kept_ranks import kept_ranks
+from .state.kept_ranks import KeptRanks
 from .state.workers import WorkersState
 from .steps import Steps
 from .stop_requests import StopRequests
@@ -90,7 +90,7 @@ def attach(
         ours.append(InitialWeights(settings.initial_weights, run.init_parts))
     in_lockstep = plan.ranks > 1 and plan.strategy != "hogwild"
     state = (BatchState if in_lockstep else WorkersState)(steps, alarm, run.combine)
-    ours.append(validation := Validation(loaders, run.split_validation, state))
+    ours.append(validation := Validation(loaders, settings, state))
     ours += [state] if plan.ranks > 1 else []
     if plan.start_method:
         ours.append(MetricPooling(plan.strategy != "hogwild", validation))
@@ -134,7 +134,8 @@ def attach_for_testing(
     ours = [*_set_up(settings), *_helpers(devices), Reviewer(), *([Milestones()] if opened else [])]
     _supervise(trainer, settings, files, ours, opened).setup_listener = draws
     if trainer.world_size > 1:
-        evaluate_as_equals(trainer, lambda: kept_ranks(trainer, Held(trainer, copies=False)))
+        kept = KeptRanks(trainer, settings.origins)
+        evaluate_as_equals(trainer, lambda: kept.among(Held(trainer, copies=False)))
 
 
 def attach_for_a_scripts_test(

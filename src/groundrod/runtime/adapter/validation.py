@@ -22,9 +22,10 @@ from .compat.muted_effects import MutedLoggers, MutedWrites, logging_nothing
 from .compat.strategies import SHARDING
 from .compat.validation_loop import StartAgain, StepLogs, lead_validation, takes_one_batch_at_a_time
 from .loaders.callback import LoaderSetup
+from .settings import Settings
 from .state.callback import BatchState
 from .state.held import Held
-from .state.kept_ranks import kept_ranks
+from .state.kept_ranks import KeptRanks
 from .state.own_values import OwnValues
 from .state.parts import Slot
 from .state.uses import AllUses
@@ -32,8 +33,9 @@ from .state.workers import WorkersState
 
 
 class Validation(Callback, loop_events.LoopListener):
-    def __init__(self, loaders: LoaderSetup, may_split: bool, state: BatchState) -> None:
-        self._loaders, self._may_split, self._state = loaders, may_split, state
+    def __init__(self, loaders: LoaderSetup, settings: Settings, state: BatchState) -> None:
+        self._loaders, self._state, self._origins = loaders, state, settings.origins
+        self._may_split = settings.run.split_validation
         self.is_split = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -46,7 +48,7 @@ class Validation(Callback, loop_events.LoopListener):
         lead_validation(trainer, self)
         if self._several:
             self.metrics = PooledMetrics(trainer.global_rank, trainer.strategy.root_device)
-            self._writes = MutedWrites()
+            self._writes, self._kept_ranks = MutedWrites(), KeptRanks(trainer, self._origins)
             self._own = OwnValues(trainer, isinstance(self._state, WorkersState))
             loop_events.listen(trainer, self._own)
 
@@ -97,7 +99,7 @@ class Validation(Callback, loop_events.LoopListener):
 
     def _pool(self, held: Held) -> None:
         self.metrics.metrics, self._writes.files = held.metrics, held.files
-        self._kept = kept_ranks(self._trainer, held)
+        self._kept = self._kept_ranks.among(held)
         self._own.sizes.update(name for _, name in self._kept.sizes)
         self.metrics.pool()
         self._writes.begin()

@@ -5,7 +5,8 @@ from lightning.pytorch import LightningModule
 from torch import distributed
 
 from groundrod.runtime.adapter.state.held import Held
-from groundrod.runtime.adapter.state.kept_ranks import kept_ranks
+from groundrod.runtime.adapter.state.kept_ranks import KeptRanks
+from groundrod.runtime.common.config.origins import Origins
 
 TRAINER = SimpleNamespace(world_size=2, num_devices=2, num_nodes=1, global_rank=1)
 
@@ -37,7 +38,7 @@ class Keeps(LightningModule):
 
 def test_an_attribute_counts_only_if_its_value_came_from_the_ranks():
     (module := Keeps()).prepare(TRAINER)
-    kept = kept_ranks(TRAINER, Held(module))
+    kept = KeptRanks(TRAINER, Origins()).among(Held(module))
     sizes = ["ranks", "share", "devices", "asked", "launched", "count"]
     assert [name for _, name in kept.sizes] == sizes
     assert kept.ranks == [(vars(module), "place")]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from lightning.pytorch import Trainer
 from lightning_utilities.core.rank_zero import rank_zero_only
 from torch import distributed
+from torch.distributed import distributed_c10d as c10d
 
 from ...common.errors import Refusal
 from ...common.user_code import current_place
@@ -37,6 +38,7 @@ class Kept(NamedTuple):
 
     sizes: list[tuple[object, str]]
     ranks: list[tuple[object, str]]
+    check: Callable[[], None]  # is called at each collective, and stops for any other place
 
 
 class FurtherRank(int):
@@ -141,13 +143,14 @@ def as_one_of_equals(
         changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
     if is_real:
         for owner, name, alone in (
-            (strategy, "reduce", _as_it_is),
-            (strategy, "all_gather", _as_it_is),
+            (strategy, "reduce", _Checked(kept.check, _as_it_is)),
+            (strategy, "all_gather", _Checked(kept.check, _as_it_is)),
             (distributed, "all_reduce", distributed.all_reduce),
         ):
             changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
         changes += [
-            (distributed, it, partial(_guarded, is_real, it, _alone(it, rank))) for it in _GATHERS
+            (distributed, it, partial(_guarded, is_real, it, _alone(it, kept, rank)))
+            for it in _GATHERS
         ]
     return View(changes, *others)
 
@@ -188,7 +191,9 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
         *((owner, name, 1) for owner, name in kept.sizes),
         *((owner, name, rank) for owner, name in kept.ranks),
         *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
-        *((distributed, it, _alone(it, rank)) for it in _GATHERS),
+        *((distributed, it, _alone(it, kept, rank)) for it in _GATHERS),
+        # all_reduce calls this, however it was imported.
+        (c10d, "_check_single_tensor", _Checked(kept.check, c10d._check_single_tensor)),
         (distributed.group, "WORLD", own),
         (
             distributed,
@@ -196,8 +201,8 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
             lambda group=None: rank if group in (None, own) else get_rank(group),
         ),
         (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
-        (vars(strategy), "all_gather", _as_it_is),  # as on one device, with no new dimension
-        (vars(strategy), "reduce", _as_it_is),
+        # As on one device, a gather adds no dimension.
+        *((vars(strategy), it, _Checked(kept.check, _as_it_is)) for it in ("all_gather", "reduce")),
         (vars(trainer), "shown_ranks", 1),
         (vars(trainer), "shown_rank", rank),
     ]
@@ -210,11 +215,11 @@ def _group_of_one(world: object) -> Any:
         return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
 
 
-def _alone(name: str, rank: int) -> Callable[..., Any]:
+def _alone(name: str, kept: Kept, rank: int) -> Callable[..., Any]:
     if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
-        return _nothing
+        return _Checked(kept.check, _nothing)
     own = _group_of_one(distributed.group.WORLD)
-    return partial(_gather, own, name, getattr(distributed, name))
+    return _Checked(kept.check, partial(_gather, own, name, getattr(distributed, name)))
 
 
 def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -249,6 +254,17 @@ def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 @dataclass(frozen=True)  # since `self.log` compares its way to reduce with the last call's
+class _Checked:
+    check: Callable[[], None] = field(compare=False)
+    call: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if View.current:
+            self.check()
+        return self.call(*args, **kwargs)
+
+
+@dataclass(frozen=True)
 class _Either:
     is_real: Callable[[], bool]
     owner: object

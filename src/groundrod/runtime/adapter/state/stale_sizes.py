@@ -1,0 +1,139 @@
+"""Stop code that sees one process from scaling a collective's value by the real world size.
+
+That size may lie where it can't be set for the while: in a dict or a closure, or within a product.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain, permutations, takewhile
+from numbers import Number
+from types import CodeType, ModuleType
+
+from lightning.pytorch import LightningModule
+
+from ...common.config.origins import Origins
+from ...common.errors import Refusal
+from ...common.project import short_path
+from ...common.user_code import is_users_module, own_stack
+from ...parallel.changes import ARRAYS
+from .flows import (
+    ANY,
+    DEVICES,
+    SEES_ONE,
+    SIZE,
+    SOME,
+    Flows,
+    Move,
+    Place,
+    moves_in,
+    places_of,
+    scope_of,
+)
+from .held import Held, code_of
+
+_LOG = LightningModule.log.__code__
+# These run although no code of the user's names them.
+_UNNAMED = (*SEES_ONE, "on_train_epoch_end", "forward", "__call__", "<lambda>", "compute")
+_COUNTS = ("${trainer.devices}", "${trainer.num_nodes}")
+
+
+class StaleSizes:
+    def __init__(self, origins: Origins) -> None:
+        keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in _COUNTS))
+        self._settings, self._safe = {it.rpartition(".")[2] for it in keys}, set[str]()
+
+    def watch(self, held: Held) -> None:
+        self._held, self.files = held, _with_the_users(frozenset(held.users_code()))
+
+    def check(self) -> None:
+        """Call this within a collective. It looks at each line once."""
+        for frame, number in own_stack(sys._getframe()):
+            if (code := frame.f_code) is _LOG:  # whose values are pooled by name
+                return
+            if code.co_filename in self.files:
+                if (line := f"{code.co_filename}:{number}") not in self._safe:
+                    callers = (it.f_code for it, _ in own_stack(frame))
+                    self._check(
+                        line, [*takewhile(lambda it: it.co_filename in self.files, callers)]
+                    )
+                    self._safe.add(line)
+                return
+
+    def _check(self, line: str, stack: list[CodeType]) -> None:
+        scopes = {scope: moves for it in self.files for scope, moves in moves_in(it).items()}
+        inherited = [*self._inherited()]
+        near = Flows(chain(inherited, *(scopes.get(it, ()) for it in self._running_with(stack))))
+        handled = near.derived(Place(line, "given"), *near.originals(Place(line, "taken")))
+        data = {it for it in handled if it.name != "factor"}
+        stale = self._stale([*chain(inherited, *scopes.values())], data)
+        for place in handled:
+            if place.name == "product" and (kept := stale.get(Place(place.scope, "factor"))):
+                raise Refusal(
+                    f"{_short(place.scope.rpartition(':')[0])} scales by {kept.name}, which stems "
+                    f"from the number of ranks, what {_short(line)} combines over the ranks. But "
+                    "this code sees one process, which has all the rows.",
+                    "reading trainer.world_size right where you divide",
+                )
+
+    def _stale(self, moves: list[Move], data: set[Place]) -> dict[Place, Place]:
+        """Return what still depends on the real size, each with the place that has kept it."""
+        given = [(DEVICES, it, False) for it, _, _ in moves if it.name in self._settings]
+        flows, values = Flows(moves + given), self._values().items()
+        others = data | {place for place, found in values if not any(map(_is_numeric, found))}
+        shown = {place for place, found in values if all(map(_is_one, found))}
+        lasting = (it for it in flows.derived(SIZE, DEVICES, but=others) if it.lasts)
+        return flows.derived(*(it for it in lasting if it not in shown), but=others | shown)
+
+    def _running_with(self, stack: list[CodeType]) -> Iterator[str]:
+        """Yield the functions that can run while the code sees one process."""
+        others = {*self._held.users_code(), *chain(*map(code_of, _users_modules()))}
+        running = [*stack, *(it for it in others if it.co_name.startswith(_UNNAMED))]
+        for each in running:
+            yield scope_of(each)
+            called = {it for it in others if it.co_name in each.co_names}
+            running += [*called, *(it for it in each.co_consts if isinstance(it, CodeType))]
+            others -= called
+
+    def _inherited(self) -> Iterator[Move]:
+        for slot in self._held.attributes():
+            classes = (it for it in places_of(slot) if it.scope != ANY)
+            yield from ((first, second, False) for first, second in permutations(classes, 2))
+
+    def _values(self) -> dict[Place, list[object]]:
+        values = defaultdict(list)
+        for slot in self._held.attributes():
+            for place in (*places_of(slot), Place(SOME, slot.name, True)):
+                values[place].append(slot.get())
+        for table in self._held.objects.values():
+            for key, value in table.items() if issubclass(type(table), dict) else ():
+                values[Place(SOME, key, True)].append(value)
+        for frame, _ in own_stack(sys._getframe()):
+            for name in frame.f_code.co_freevars:
+                values[Place(scope_of(frame.f_code), name, True)].append(frame.f_locals.get(name))
+        return values
+
+
+def _is_numeric(value: object) -> bool:
+    return issubclass(type(value), (Number, *ARRAYS, list, tuple, dict))
+
+
+def _is_one(value: object) -> bool:
+    return type(value) in (int, float) and value == 1
+
+
+def _users_modules() -> list[ModuleType]:
+    modules = [*sys.modules.items()]
+    return [it for name, it in modules if type(it) is ModuleType and is_users_module(name)]
+
+
+@cache
+def _with_the_users(code: frozenset[CodeType]) -> frozenset[str]:
+    files = {*(str(it.__file__) for it in _users_modules()), *(it.co_filename for it in code)}
+    return frozenset(it for it in files if it.endswith(".py"))
+
+
+def _short(line: str) -> str:
+    file, _, number = line.rpartition(":")
+    return f"{short_path(file)}:{number}"
