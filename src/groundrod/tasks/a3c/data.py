@@ -15,6 +15,7 @@ from .envs import Envs
 
 # Three ranges of seeds, so that training, validation and the test never share an episode.
 _TEST_SEED, _VALIDATION_SEED, _TRAINING_SEED = 0, 2**28, 2**29
+_EPISODES_AT_ONCE = 50
 
 
 class Environments(LightningDataModule):
@@ -33,7 +34,7 @@ class Environments(LightningDataModule):
         eval_episodes: PositiveInt = 20,
         eval_max_steps: PositiveInt | None = None,
         test_episodes: PositiveInt = 100,
-        eval_batch_size: PositiveInt = 50,
+        eval_batch_size: PositiveInt = _EPISODES_AT_ONCE,
     ) -> None:
         super().__init__()
         self.env_id = env_id
@@ -70,7 +71,7 @@ class Environments(LightningDataModule):
         return self._episodes(_VALIDATION_SEED, self.eval_episodes, self.eval_batch_size)
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._episodes(_TEST_SEED, self.test_episodes, 50)
+        return self._episodes(_TEST_SEED, self.test_episodes, _EPISODES_AT_ONCE)
 
     def _episodes(self, first_seed: int, count: int, batch_size: int) -> DataLoader[Any]:
         """Each batch holds the seeds of episodes to be played side by side."""

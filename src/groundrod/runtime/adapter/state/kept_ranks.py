@@ -11,6 +11,7 @@ from itertools import chain
 from lightning.pytorch import Trainer
 
 from ...common.config.origins import Origins
+from ...common.user_code import is_users_file
 from ..compat.alone import Kept
 from .flows import RANK, SIZE, SOURCES, Flows, Place, moves_in, places_of
 from .held import Held
@@ -40,6 +41,8 @@ class KeptRanks:
 
 @cache
 def _flows(files: frozenset[str]) -> Flows:
-    texts = ("".join(linecache.getlines(it)) for it in files)
-    is_used = any(name in it for it in texts for name in SOURCES)
-    return Flows(chain(*(moves for it in files if is_used for moves in moves_in(it).values())))
+    """A library's file is read only if it speaks of ranks, since that takes seconds for some."""
+    texts = {it: "".join(linecache.getlines(it)) for it in files}
+    read = {it for it, text in texts.items() if any(name in text for name in SOURCES)}
+    read |= {it for it in files if read and is_users_file(it)}
+    return Flows(chain(*(moves for it in read for moves in moves_in(it).values())))

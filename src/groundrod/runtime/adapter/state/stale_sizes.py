@@ -16,7 +16,7 @@ from lightning.pytorch import LightningModule
 from ...common.config.origins import Origins
 from ...common.errors import Refusal
 from ...common.project import short_path
-from ...common.user_code import is_users_module, own_stack
+from ...common.user_code import is_users_file, own_stack
 from ...parallel.changes import ARRAYS
 from .flows import (
     ANY,
@@ -124,8 +124,10 @@ def _is_one(value: object) -> bool:
 
 
 def _users_modules() -> list[ModuleType]:
-    modules = [*sys.modules.items()]
-    return [it for name, it in modules if type(it) is ModuleType and is_users_module(name)]
+    """Those of an installed project are left to `Held`, since resolving each path takes long."""
+    modules = (it for it in [*sys.modules.values()] if type(it) is ModuleType)
+    files = ((it, vars(it).get("__file__") or "<built in>") for it in modules)
+    return [it for it, file in files if "-packages" not in file and is_users_file(file)]
 
 
 @cache
