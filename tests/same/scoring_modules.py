@@ -269,6 +269,12 @@ class KeepsTheRowsOfAllRanks(Plain):
         self.log("val/bias", weights.sum() / self.rows)
 
 
+class LogsItsShareOfASum(KeepsTheWorldSizeInADict):
+    def validation_step(self, batch, batch_idx):
+        share = self.loss(batch) / self.cluster["ranks"]
+        self.log("val/loss", share, sync_dist=True, reduce_fx="sum")
+
+
 class KeepsRoomForAllRanks(Plain):
     def setup(self, stage):
         self.room = [0.0] * self.trainer.world_size

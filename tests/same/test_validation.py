@@ -49,6 +49,7 @@ def test_room_that_was_made_for_several_ranks_stops_the_run():
     [
         ("KeepsTheWorldSizeInADict", "loss /", "ranks"),
         ("KeepsTheRowsOfAllRanks", "/ self.rows", "rows"),
+        ("LogsItsShareOfASum", "share =", "ranks"),
     ],
 )
 @pytest.mark.thorough_except("*InADict*")

@@ -8,7 +8,9 @@ from groundrod.runtime.adapter.state.held import Held
 from groundrod.runtime.adapter.state.kept_ranks import KeptRanks
 from groundrod.runtime.common.config.origins import Origins
 
-TRAINER = SimpleNamespace(world_size=2, num_devices=2, num_nodes=1, global_rank=1)
+TRAINER = SimpleNamespace(
+    world_size=2, num_devices=2, num_nodes=1, global_rank=1, testing=False, val_dataloaders=None
+)
 
 
 class Loss:

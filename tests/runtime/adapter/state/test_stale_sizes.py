@@ -6,6 +6,7 @@ from textwrap import indent
 from types import SimpleNamespace
 
 import pytest
+from torch.utils.data import DataLoader
 
 from groundrod.runtime.adapter.compat.alone import View
 from groundrod.runtime.adapter.state.held import Held
@@ -65,6 +66,10 @@ STOPS = {
         "self.args = Namespace(gpus=2); Trainer(devices=self.args.gpus)",
         "summed(x) / self.args.gpus",
     ),
+    "a dict of arguments": (
+        "self.gpus = 2; n = self.gpus; options = {'devices': n}; Trainer(**options)",
+        "summed(x) / self.gpus",
+    ),
     "the GPUs": ("self.gpus = 2 + torch.cuda.device_count()", "summed(x) / self.gpus"),
     "before the sum": ("self.kept = [size]", "share = x / self.kept[0]; combine(share)"),
     "in place": ("self.kept = [size]", "x /= self.kept[0]; summed(x)"),
@@ -78,6 +83,11 @@ GOES_ON = {
     "the same number": ("self.kept = [size]", "summed(x) / self.classes"),
     "another key": ("self.kept = {'n': size, 'm': 2}", "summed(x) / self.kept['m']"),
     "another value": ("self.rows = 8 // size", "summed(x) / 3; torch.ones(1) / self.rows"),
+    "a batch's size": ("self.rows = 10 // size", "summed(x) / self.rows"),
+    "another length": (
+        "Trainer(devices=len('ab')); self.rows = len('abc')",
+        "summed(x) / self.rows",
+    ),
     "no scaling": ("self.rows = 8 // size", "dict(value=summed(x), batch_size=self.rows)"),
 }
 
@@ -89,7 +99,8 @@ def validate(tmp_path, monkeypatch):
         (tmp_path / "keeper.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path)
         code = importlib.import_module("keeper")
-        trainer, module = SimpleNamespace(world_size=2, global_rank=0), code.Module()
+        trainer, module = SimpleNamespace(world_size=2, global_rank=0, testing=False), code.Module()
+        trainer.val_dataloaders = [DataLoader(range(9), 5), DataLoader(range(9), 2)]
         module.prepare(trainer)
         found = KeptRanks(trainer, Origins(origins)).among(Held(module))
         checks = []

@@ -66,6 +66,7 @@ class View(AbstractContextManager[None]):
     """A set of attributes that hold within the block. It is quick enough for each batch."""
 
     current: "View | None" = None
+    at_a_collective: Callable[[], None] = staticmethod(lambda: None)
 
     def __init__(self, changes: list[_Change], *others: AbstractContextManager[Any]) -> None:
         self._changes, self._others = changes, (unsynced, *others)
@@ -143,14 +144,13 @@ def as_one_of_equals(
         changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
     if is_real:
         for owner, name, alone in (
-            (strategy, "reduce", _Checked(kept.check, _as_it_is)),
-            (strategy, "all_gather", _Checked(kept.check, _as_it_is)),
+            (strategy, "reduce", _Checked(_as_it_is)),
+            (strategy, "all_gather", _Checked(_as_it_is)),
             (distributed, "all_reduce", distributed.all_reduce),
         ):
             changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
         changes += [
-            (distributed, it, partial(_guarded, is_real, it, _alone(it, kept, rank)))
-            for it in _GATHERS
+            (distributed, it, partial(_guarded, is_real, it, _alone(it, rank))) for it in _GATHERS
         ]
     return View(changes, *others)
 
@@ -188,12 +188,13 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
     allow_showing(trainer)
     own, get_rank = _group_of_one(distributed.group.WORLD), distributed.get_rank
     return [
+        (View, "at_a_collective", kept.check),
         *((owner, name, 1) for owner, name in kept.sizes),
         *((owner, name, rank) for owner, name in kept.ranks),
         *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
-        *((distributed, it, _alone(it, kept, rank)) for it in _GATHERS),
+        *((distributed, it, _alone(it, rank)) for it in _GATHERS),
         # all_reduce calls this, however it was imported.
-        (c10d, "_check_single_tensor", _Checked(kept.check, c10d._check_single_tensor)),
+        (c10d, "_check_single_tensor", _Checked(c10d._check_single_tensor)),
         (distributed.group, "WORLD", own),
         (
             distributed,
@@ -202,7 +203,7 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
         ),
         (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
         # As on one device, a gather adds no dimension.
-        *((vars(strategy), it, _Checked(kept.check, _as_it_is)) for it in ("all_gather", "reduce")),
+        *((vars(strategy), it, _Checked(_as_it_is)) for it in ("all_gather", "reduce")),
         (vars(trainer), "shown_ranks", 1),
         (vars(trainer), "shown_rank", rank),
     ]
@@ -215,11 +216,11 @@ def _group_of_one(world: object) -> Any:
         return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
 
 
-def _alone(name: str, kept: Kept, rank: int) -> Callable[..., Any]:
+def _alone(name: str, rank: int) -> Callable[..., Any]:
     if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
-        return _Checked(kept.check, _nothing)
+        return _Checked(_nothing)
     own = _group_of_one(distributed.group.WORLD)
-    return _Checked(kept.check, partial(_gather, own, name, getattr(distributed, name)))
+    return _Checked(partial(_gather, own, name, getattr(distributed, name)))
 
 
 def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -255,12 +256,10 @@ def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
 
 @dataclass(frozen=True)  # since `self.log` compares its way to reduce with the last call's
 class _Checked:
-    check: Callable[[], None] = field(compare=False)
     call: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if View.current:
-            self.check()
+        View.at_a_collective()
         return self.call(*args, **kwargs)
 
 

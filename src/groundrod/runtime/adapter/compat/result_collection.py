@@ -15,6 +15,7 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import _Result
 from torch import Tensor
 from torchmetrics import Metric
 
+from .alone import View
 from .loop_events import listeners, mix_into_loop
 from .patching import mix_into
 
@@ -72,6 +73,8 @@ class PooledResults(_ResultCollection):
     def log(self, fx: str, name: str, value: Any, **options: Any) -> None:
         # Step values of the hooks around training_step come too late or too early to be pooled.
         around = self.training and options["on_step"] and fx != "training_step"
+        if options["sync_dist"] and options["reduce_fx"] in ("sum", torch.sum, sum):
+            View.at_a_collective()
         if options["sync_dist"] and options["sync_dist_group"] is None and not around:
             self._sync_dist.add((fx, name))
             options["sync_dist"] = False

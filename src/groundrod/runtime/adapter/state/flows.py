@@ -26,12 +26,14 @@ class Place(NamedTuple):
 
 Move = tuple[Place, Place, bool]  # from where, to where, and whether the value stays the same
 SIZE, RANK, DEVICES = Place("", "size"), Place("", "rank"), Place("", "devices")
+ASKED = Place("", "asked")  # what the number of ranks has followed from
 ANY, SOME = "*", "?"  # the owner of what is set from outside, and of all that is read from there
 _OF_THE_TRAINER = ("world_size", "num_devices", "num_nodes")
 _OF_ANYTHING = dict.fromkeys(("get_world_size", "WORLD_SIZE"), SIZE)
 _OF_ANYTHING |= dict.fromkeys(("global_rank", "get_rank", "RANK"), RANK)
 SOURCES = (*_OF_THE_TRAINER, *_OF_ANYTHING)
 _OF_ANYTHING |= dict.fromkeys(("device_count", "LOCAL_WORLD_SIZE", "SLURM_NTASKS"), DEVICES)
+COUNTS = ("devices", "num_nodes")  # as the Trainer takes them
 _PASSING = ("int", "float", "max", "get", "getenv")  # calls that return one of their arguments
 _SCALING = ("div", "div_", "divide", "true_divide", "mul", "mul_", "multiply")
 SEES_ONE = ("validation_step", "on_validation_", "test_step", "on_test_")
@@ -167,9 +169,7 @@ class _Scope:
         for key, value in arguments.items():
             yield from self.into(Place(f"{name}()", key, lasts), value)
             yield from self.into(self._at(node.func, "taken"), value)
-            if name == "Trainer" and key in ("devices", "num_nodes"):
-                yield from ((DEVICES, it, False) for it in self._mentioned(value))
-            elif name in ("dict", "update") or name.endswith("Namespace"):
+            if name in ("dict", "update") or name.endswith("Namespace"):
                 yield from self.into(Place(SOME, key, True), value)
         match node.func, node.args:
             case _, [*_, ast.Constant(str(key)), value] if name in ("register_buffer", "setattr"):
@@ -198,6 +198,8 @@ class _Scope:
         for source in {*same, *self._mentioned(value)}:
             if source not in (SIZE, RANK) or not self._name.startswith(SEES_ONE):
                 yield source, place, source in same
+            if place.name in COUNTS and source.name not in ("result", "given"):
+                yield source, ASKED, True
 
     def _sources(self, node: ast.AST) -> list[Place]:
         """Return where its value comes from, if that is unchanged."""

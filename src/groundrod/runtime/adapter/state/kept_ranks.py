@@ -9,6 +9,7 @@ from functools import cache
 from itertools import chain
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import CombinedLoader
 
 from ...common.config.origins import Origins
 from ...common.user_code import is_users_file
@@ -23,8 +24,11 @@ class KeptRanks:
         self._trainer, self._stale = trainer, StaleSizes(origins)
 
     def among(self, held: Held) -> Kept:
-        size, rank = self._trainer.world_size, self._trainer.global_rank
-        self._stale.watch(held)
+        trainer = self._trainer
+        size, rank = trainer.world_size, trainer.global_rank
+        loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+        rows = {getattr(it, "batch_size", 1) or 1 for it in CombinedLoader(loaders).flattened}
+        self._stale.watch(held, {1, *rows} - {size})  # a batch's size is often a share of a total
         flows = _flows(self._stale.files)
 
         def holders(origin: Place, *values: float) -> list[tuple[object, str]]:

@@ -11,8 +11,6 @@ from itertools import chain, permutations, takewhile
 from numbers import Number
 from types import CodeType, ModuleType
 
-from lightning.pytorch import LightningModule
-
 from ...common.config.origins import Origins
 from ...common.errors import Refusal
 from ...common.project import short_path
@@ -20,6 +18,8 @@ from ...common.user_code import is_users_file, own_stack
 from ...parallel.changes import ARRAYS
 from .flows import (
     ANY,
+    ASKED,
+    COUNTS,
     DEVICES,
     SEES_ONE,
     SIZE,
@@ -33,27 +33,26 @@ from .flows import (
 )
 from .held import Held, code_of
 
-_LOG = LightningModule.log.__code__
 # These run although no code of the user's names them.
 _UNNAMED = (*SEES_ONE, "on_train_epoch_end", "forward", "__call__", "<lambda>", "compute")
-_COUNTS = ("${trainer.devices}", "${trainer.num_nodes}")
 
 
 class StaleSizes:
     def __init__(self, origins: Origins) -> None:
-        keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in _COUNTS))
+        counts = [f"${{trainer.{it}}}" for it in COUNTS]
+        keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in counts))
         self._settings, self._safe = {it.rpartition(".")[2] for it in keys}, set[str]()
 
-    def watch(self, held: Held) -> None:
+    def watch(self, held: Held, true_numbers: set[int]) -> None:
+        """`true_numbers` hold for one process too, whatever they stem from."""
+        self._true = true_numbers
         self._held, self.files = held, _with_the_users(frozenset(held.users_code()))
 
     def check(self) -> None:
         """Call this within a collective. It looks at each line once."""
         for frame, number in own_stack(sys._getframe()):
-            if (code := frame.f_code) is _LOG:  # whose values are pooled by name
-                return
-            if code.co_filename in self.files:
-                if (line := f"{code.co_filename}:{number}") not in self._safe:
+            if (file := frame.f_code.co_filename) in self.files:
+                if (line := f"{file}:{number}") not in self._safe:
                     callers = (it.f_code for it, _ in own_stack(frame))
                     self._check(
                         line, [*takewhile(lambda it: it.co_filename in self.files, callers)]
@@ -72,19 +71,24 @@ class StaleSizes:
             if place.name == "product" and (kept := stale.get(Place(place.scope, "factor"))):
                 raise Refusal(
                     f"{_short(place.scope.rpartition(':')[0])} scales by {kept.name}, which stems "
-                    f"from the number of ranks, what {_short(line)} combines over the ranks. But "
-                    "this code sees one process, which has all the rows.",
-                    "reading trainer.world_size right where you divide",
+                    "from the number of ranks. But this code sees one process with all the rows, "
+                    f"so the collective at {_short(line)} adds nothing from other ranks.",
+                    f"reading trainer.world_size right there, in place of {kept.name}",
                 )
 
     def _stale(self, moves: list[Move], data: set[Place]) -> dict[Place, Place]:
         """Return what still depends on the real size, each with the place that has kept it."""
-        given = [(DEVICES, it, False) for it, _, _ in moves if it.name in self._settings]
-        flows, values = Flows(moves + given), self._values().items()
+        asked = [it for it in Flows(moves).originals(ASKED) if it != ASKED]
+        asked += (it for it, _, _ in moves if it.name in self._settings)
+        flows = Flows(moves + [(DEVICES, it, False) for it in asked])
+        values = self._values().items()
         others = data | {place for place, found in values if not any(map(_is_numeric, found))}
-        shown = {place for place, found in values if all(map(_is_one, found))}
+        shown = {place for place, found in values if all(map(self._is_true, found))}
         lasting = (it for it in flows.derived(SIZE, DEVICES, but=others) if it.lasts)
         return flows.derived(*(it for it in lasting if it not in shown), but=others | shown)
+
+    def _is_true(self, value: object) -> bool:
+        return type(value) in (int, float) and value in self._true
 
     def _running_with(self, stack: list[CodeType]) -> Iterator[str]:
         """Yield the functions that can run while the code sees one process."""
@@ -117,10 +121,6 @@ class StaleSizes:
 
 def _is_numeric(value: object) -> bool:
     return issubclass(type(value), (Number, *ARRAYS, list, tuple, dict))
-
-
-def _is_one(value: object) -> bool:
-    return type(value) in (int, float) and value == 1
 
 
 def _users_modules() -> list[ModuleType]:
