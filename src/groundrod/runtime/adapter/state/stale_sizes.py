@@ -73,7 +73,7 @@ class StaleSizes:
                     f"{_short(place.scope.rpartition(':')[0])} scales by {kept.name}, which stems "
                     "from the number of ranks. But this code sees one process with all the rows, "
                     f"so the collective at {_short(line)} adds nothing from other ranks.",
-                    f"reading trainer.world_size right there, in place of {kept.name}",
+                    f"working out {kept.name} from trainer.world_size within that hook",
                 )
 
     def _stale(self, moves: list[Move], data: set[Place]) -> dict[Place, Place]:
