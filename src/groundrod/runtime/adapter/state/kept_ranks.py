@@ -28,8 +28,11 @@ class KeptRanks:
         size, rank = trainer.world_size, trainer.global_rank
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         rows = {getattr(it, "batch_size", 1) or 1 for it in CombinedLoader(loaders).flattened}
-        self._stale.watch(held, {1, *rows} - {size})  # a batch's size is often a share of a total
-        flows = _flows(self._stale.files)
+        files = frozenset(it.co_filename for it in held.users_code())
+        self._stale.watch(
+            held, files, {1, *rows} - {size}
+        )  # a batch's size is often a share of a total
+        flows = _flows(files)
 
         def holders(origin: Place, *values: float) -> list[tuple[object, str]]:
             places = flows.copies(origin).keys() - {origin}

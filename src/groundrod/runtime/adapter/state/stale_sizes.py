@@ -43,25 +43,24 @@ class StaleSizes:
         keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in counts))
         self._settings, self._safe = {it.rpartition(".")[2] for it in keys}, set[str]()
 
-    def watch(self, held: Held, true_numbers: set[int]) -> None:
+    def watch(self, held: Held, files: frozenset[str], true_numbers: set[int]) -> None:
         """`true_numbers` hold for one process too, whatever they stem from."""
-        self._true = true_numbers
-        self._held, self.files = held, _with_the_users(frozenset(held.users_code()))
+        self._held, self._files, self._true = held, _with_the_users(files), true_numbers
 
     def check(self) -> None:
         """Call this within a collective. It looks at each line once."""
         for frame, number in own_stack(sys._getframe()):
-            if (file := frame.f_code.co_filename) in self.files:
+            if (file := frame.f_code.co_filename) in self._files:
                 if (line := f"{file}:{number}") not in self._safe:
                     callers = (it.f_code for it, _ in own_stack(frame))
                     self._check(
-                        line, [*takewhile(lambda it: it.co_filename in self.files, callers)]
+                        line, [*takewhile(lambda it: it.co_filename in self._files, callers)]
                     )
                     self._safe.add(line)
                 return
 
     def _check(self, line: str, stack: list[CodeType]) -> None:
-        scopes = {scope: moves for it in self.files for scope, moves in moves_in(it).items()}
+        scopes = {scope: moves for it in self._files for scope, moves in moves_in(it).items()}
         inherited = [*self._inherited()]
         near = Flows(chain(inherited, *(scopes.get(it, ()) for it in self._running_with(stack))))
         handled = near.derived(Place(line, "given"), *near.originals(Place(line, "taken")))
@@ -131,8 +130,8 @@ def _users_modules() -> list[ModuleType]:
 
 
 @cache
-def _with_the_users(code: frozenset[CodeType]) -> frozenset[str]:
-    files = {*(str(it.__file__) for it in _users_modules()), *(it.co_filename for it in code)}
+def _with_the_users(files: frozenset[str]) -> frozenset[str]:
+    files |= {str(it.__file__) for it in _users_modules()}
     return frozenset(it for it in files if it.endswith(".py"))
 
 
