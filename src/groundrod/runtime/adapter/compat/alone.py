@@ -6,6 +6,7 @@ is one that holds only this rank, and Lightning counts one device.
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -144,8 +145,8 @@ def as_one_of_equals(
         changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
     if is_real:
         for owner, name, alone in (
-            (strategy, "reduce", _Checked(_as_it_is)),
-            (strategy, "all_gather", _Checked(_as_it_is)),
+            (strategy, "reduce", _as_it_is),
+            (strategy, "all_gather", _as_it_is),
             (distributed, "all_reduce", distributed.all_reduce),
         ):
             changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
@@ -194,7 +195,7 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
         *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
         *((distributed, it, _alone(it, rank)) for it in _GATHERS),
         # all_reduce calls this, however it was imported.
-        (c10d, "_check_single_tensor", _Checked(c10d._check_single_tensor)),
+        (c10d, "_check_single_tensor", partial(_check_tensor, own, c10d._check_single_tensor)),
         (distributed.group, "WORLD", own),
         (
             distributed,
@@ -203,7 +204,7 @@ def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
         ),
         (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
         # As on one device, a gather adds no dimension.
-        *((vars(strategy), it, _Checked(_as_it_is)) for it in ("all_gather", "reduce")),
+        *((vars(strategy), it, _as_it_is) for it in ("all_gather", "reduce")),
         (vars(trainer), "shown_ranks", 1),
         (vars(trainer), "shown_rank", rank),
     ]
@@ -218,9 +219,9 @@ def _group_of_one(world: object) -> Any:
 
 def _alone(name: str, rank: int) -> Callable[..., Any]:
     if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
-        return _Checked(_nothing)
+        return _nothing
     own = _group_of_one(distributed.group.WORLD)
-    return _Checked(partial(_gather, own, name, getattr(distributed, name)))
+    return partial(_gather, own, name, getattr(distributed, name))
 
 
 def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -228,6 +229,7 @@ def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwa
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
     if given.get("group") not in (None, own):
         return stock(*args, **kwargs)
+    View.at_a_collective()
     values: list[Any] = [*given.values(), []]
     outputs, inputs = (it if isinstance(it, list) else [it] for it in values[:2])
     places = inputs if name in ("gather", "gather_object") else outputs
@@ -243,6 +245,12 @@ def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwa
     return distributed.barrier(async_op=True) if given.get("async_op") else None
 
 
+def _check_tensor(own: object, stock: Callable[..., None], *args: Any) -> None:
+    if sys._getframe(1).f_locals.get("group") in (None, own):  # FSDP's has all the ranks
+        View.at_a_collective()
+    stock(*args)
+
+
 def _count(tensors: list[Any]) -> int:
     return sum(it.numel() for it in tensors)
 
@@ -255,15 +263,6 @@ def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 @dataclass(frozen=True)  # since `self.log` compares its way to reduce with the last call's
-class _Checked:
-    call: Callable[..., Any]
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        View.at_a_collective()
-        return self.call(*args, **kwargs)
-
-
-@dataclass(frozen=True)
 class _Either:
     is_real: Callable[[], bool]
     owner: object
@@ -296,6 +295,7 @@ class _OneProcess:
 
 
 def _as_it_is(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    View.at_a_collective()
     return tensor
 
 

@@ -6,15 +6,14 @@ That size may lie where it can't be set for the while: in a dict or a closure, o
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from itertools import chain, permutations, takewhile
 from numbers import Number
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 
 from ...common.config.origins import Origins
 from ...common.errors import Refusal
 from ...common.project import short_path
-from ...common.user_code import is_users_file, own_stack
+from ...common.user_code import is_users_file, is_users_module, own_stack
 from ...parallel.changes import ARRAYS
 from .flows import (
     ANY,
@@ -45,24 +44,29 @@ class StaleSizes:
 
     def watch(self, held: Held, files: frozenset[str], true_numbers: set[int]) -> None:
         """`true_numbers` hold for one process too, whatever they stem from."""
-        self._held, self._files, self._true = held, _with_the_users(files), true_numbers
+        self._held, self._files, self._true = held, files, true_numbers
 
     def check(self) -> None:
         """Call this within a collective. It looks at each line once."""
         for frame, number in own_stack(sys._getframe()):
-            if (file := frame.f_code.co_filename) in self._files:
-                if (line := f"{file}:{number}") not in self._safe:
-                    callers = (it.f_code for it, _ in own_stack(frame))
-                    self._check(
-                        line, [*takewhile(lambda it: it.co_filename in self._files, callers)]
-                    )
+            if self._is_theirs(frame):
+                if (line := f"{frame.f_code.co_filename}:{number}") not in self._safe:
+                    self._check(line, [it for it, _ in own_stack(frame)])
                     self._safe.add(line)
                 return
 
-    def _check(self, line: str, stack: list[CodeType]) -> None:
-        scopes = {scope: moves for it in self._files for scope, moves in moves_in(it).items()}
+    def _is_theirs(self, frame: FrameType) -> bool:
+        return frame.f_code.co_filename in self._files or is_users_file(frame.f_code.co_filename)
+
+    def _check(self, line: str, stack: list[FrameType]) -> None:
+        known = {*self._files, *(it.f_code.co_filename for it in stack if self._is_theirs(it))}
+        modules = _with_their_imports(known)
+        files = known | {str(it.__file__) for it in modules}
+        scopes = {scope: moves for it in files for scope, moves in moves_in(it).items()}
+        callers = [it.f_code for it in takewhile(self._is_theirs, stack)]
+        running = self._running_with(callers, modules)
         inherited = [*self._inherited()]
-        near = Flows(chain(inherited, *(scopes.get(it, ()) for it in self._running_with(stack))))
+        near = Flows(chain(inherited, *(scopes.get(it, ()) for it in running)))
         handled = near.derived(Place(line, "given"), *near.originals(Place(line, "taken")))
         data = {it for it in handled if it.name != "factor"}
         stale = self._stale([*chain(inherited, *scopes.values())], data)
@@ -89,9 +93,9 @@ class StaleSizes:
     def _is_true(self, value: object) -> bool:
         return type(value) in (int, float) and value in self._true
 
-    def _running_with(self, stack: list[CodeType]) -> Iterator[str]:
+    def _running_with(self, stack: list[CodeType], modules: set[ModuleType]) -> Iterator[str]:
         """Yield the functions that can run while the code sees one process."""
-        others = {*self._held.users_code(), *chain(*map(code_of, _users_modules()))}
+        others = {*self._held.users_code(), *chain(*map(code_of, modules))}
         running = [*stack, *(it for it in others if it.co_name.startswith(_UNNAMED))]
         for each in running:
             yield scope_of(each)
@@ -122,17 +126,15 @@ def _is_numeric(value: object) -> bool:
     return issubclass(type(value), (Number, *ARRAYS, list, tuple, dict))
 
 
-def _users_modules() -> list[ModuleType]:
-    """Those of an installed project are left to `Held`, since resolving each path takes long."""
-    modules = (it for it in [*sys.modules.values()] if type(it) is ModuleType)
-    files = ((it, vars(it).get("__file__") or "<built in>") for it in modules)
-    return [it for it, file in files if "-packages" not in file and is_users_file(file)]
-
-
-@cache
-def _with_the_users(files: frozenset[str]) -> frozenset[str]:
-    files |= {str(it.__file__) for it in _users_modules()}
-    return frozenset(it for it in files if it.endswith(".py"))
+def _with_their_imports(files: set[str]) -> set[ModuleType]:
+    """Return the user's Python modules among these files, and those from which they import."""
+    loaded = {name: it for name, it in [*sys.modules.items()] if type(it) is ModuleType}
+    own = [it for name, it in loaded.items() if vars(it).get("__file__") in files]
+    own = [it for it in (*own, loaded.get("__main__")) if it and is_users_module(it.__name__)]
+    members = [it for module in own for it in vars(module).values()]
+    names = {it.__name__ for it in members if type(it) is ModuleType}
+    names |= {it.__module__ for it in members if issubclass(type(it), FunctionType | type)}
+    return {*own, *(loaded[it] for it in names & loaded.keys() if is_users_module(it))}
 
 
 def _short(line: str) -> str:
