@@ -147,7 +147,7 @@ def _relay(command: list[str], environment: dict[str, str], stop_file: Path, hom
         errors="replace",
     )
     # On Windows a notebook's interrupt doesn't end a read. So a thread reads, and this one polls.
-    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+    lines: queue.Queue[str] = queue.Queue()  # a signal can make a SimpleQueue miss its timeout
     reader = threading.Thread(target=_read, args=(process, lines), daemon=True)
     reader.start()
 
@@ -165,7 +165,7 @@ def _relay(command: list[str], environment: dict[str, str], stop_file: Path, hom
     return process.returncode
 
 
-def _read(process: "subprocess.Popen[str]", lines: "queue.SimpleQueue[str]") -> None:
+def _read(process: "subprocess.Popen[str]", lines: "queue.Queue[str]") -> None:
     with process:
         for line in process.stdout or ():
             lines.put(line)

@@ -46,7 +46,11 @@ def signalled_during(trial, number):
     while not (Path("held").exists() and (rank := Path("held").read_text())):
         assert time.monotonic() < end, Path("output").read_text()
         time.sleep(0.02)
+    # As on a busy machine, the sweep hears of it only after the time for which it meant to wait.
+    os.kill(pid, signal.SIGSTOP)
     os.kill(pid, number)
+    time.sleep(0.1)
+    os.kill(pid, signal.SIGCONT)
     time.sleep(0.7)  # until the rank has heard of it
     hold.unlink()
     code = wait(pid)

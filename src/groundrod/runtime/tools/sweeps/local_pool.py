@@ -43,7 +43,8 @@ class LocalPool(Pool):
     ) -> None:
         self._cpus, self._free_gpus = usable_cpus(), gpus_for_trials()
         self._running: list[_Running] = []
-        self._inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
+        # A SimpleQueue waits for ever if a signal is handled just as its timeout ends.
+        self._inbox: queue.Queue[Delivery] = queue.Queue()
         self._gpus, self._changes = len(self._free_gpus), changes
         fitting = max(1, min(self._cpus, free_memory() // (2 * GB)))
         self._most, self._judge = min(self._jobs or fitting, count), Judge(rules) if rules else None
