@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import commands
+from .commands import preparing, results, trained, training, upkeep
 from .common import frozen_code, hash_seed
 from .common.config.script_words import split_script
 from .common.errors import Refusal, portable
@@ -19,7 +19,7 @@ from .supervisor.stop_signals import Signalled
 _WITH_SCRIPTS = ("train", "plan", "check", "repeat", "tune")
 _SUBMITTED = ("train", "resume", "sweep", "repeat")
 _FROM_MAKE = {"--words": "ARGS", "--script": "SCRIPT"}
-_WITH_TRIALS = (commands.check, commands.tune, commands.sweep, commands.repeat)
+_WITH_TRIALS = (preparing.check, preparing.tune, training.sweep, training.repeat)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options.settings += argv[len(own) :]
     elif "runs" in options and not any(word.startswith("-") for word in rest):
         options.runs += rest
-    elif rest and options.call is commands.sweep and "=" in rest[0]:
+    elif rest and options.call is training.sweep and "=" in rest[0]:
         parser.error(f"a sweep takes a setting such as {rest[0]} in its file's `command`")
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from .common.config.trust import consenting
 
         with consenting(getattr(options, "trust", False)):
-            code = int((commands.submit if submits else options.call)(options))
+            code = int((training.submit if submits else options.call)(options))
         sys.stdout.flush()
         return code
     except BrokenPipeError:  # the reader has all that it wants, as with `| head`
@@ -112,48 +112,50 @@ def _parser() -> argparse.ArgumentParser:
         if subject:
             first = {"CONFIG": "a name in configs/ or a path", "RUN": "a run (default: the latest)"}
             meaning = f"{first[subject]}, then settings such as trainer.devices=2"
-            if call.__name__ in _WITH_SCRIPTS and call is not commands.tune:
+            if call.__name__ in _WITH_SCRIPTS and call is not preparing.tune:
                 meaning += (
                     ". In place of CONFIG, end with -- SCRIPT [ARG ...] or -- -m MODULE [ARG ...]"
                 )
             metavar = f"[{subject}] key=value"
             command.add_argument("settings", nargs="*", metavar=metavar, help=meaning)
-        if subject == "RUN" or call is commands.predict:
+        if subject == "RUN" or call is trained.predict:
             consent = "let a run from elsewhere run whatever its config and checkpoints name"
             command.add_argument("--trust", action="store_true", help=consent)
             own = "use the code that the run has saved, in place of the current files"
             command.add_argument("--saved-code", action="store_true", help=own)
-        elif subject and call is not commands.plan:
+        elif subject and call is not preparing.plan:
             consent = "let the checkpoint in run.init_from run whatever it names"
             command.add_argument("--trust", action="store_true", help=consent)
         return command
 
-    add(commands.train, "train, test and record one run", "CONFIG")
-    plan = add(commands.plan, "show how a run would use this machine, or another", "CONFIG")
+    add(training.train, "train, test and record one run", "CONFIG")
+    plan = add(preparing.plan, "show how a run would use this machine, or another", "CONFIG")
     plan.add_argument("--os", choices=["linux", "macos", "windows", "wsl"], type=str.lower)
     plan.add_argument("--gpus", type=int, metavar="N", help="on macOS, 1 means MPS")
     plan.add_argument("--cpus", type=int, metavar="N")
     plan.add_argument("--json", action="store_true")
     plan.add_argument("--show-config", action="store_true", help="each value, and where it was set")
     check = add(
-        commands.check, "rehearse a task for GPUs, Windows, macOS, two ranks and a resume", "CONFIG"
+        preparing.check,
+        "rehearse a task for GPUs, Windows, macOS, two ranks and a resume",
+        "CONFIG",
     )
     check.add_argument("--json", action="store_true")
     check.add_argument(
         "--deadline", type=float, default=60, metavar="SECONDS", help="for a batch (default: 60)"
     )
-    tune = add(commands.tune, "find the fastest settings that keep a task's results", "CONFIG")
+    tune = add(preparing.tune, "find the fastest settings that keep a task's results", "CONFIG")
     tune.add_argument("--output", type=Path, metavar="FILE", help="instead of CONFIG_tuned.yaml")
-    add(commands.doctor, "try each mechanism that training needs").add_argument(
+    add(preparing.doctor, "try each mechanism that training needs").add_argument(
         "--json", action="store_true"
     )
-    resume = add(commands.resume, "continue a run from its last checkpoint", "RUN")
-    replay = add(commands.replay, "run one step of a run again, where a debugger works", "RUN")
+    resume = add(training.resume, "continue a run from its last checkpoint", "RUN")
+    replay = add(trained.replay, "run one step of a run again, where a debugger works", "RUN")
     replay.add_argument("--step", type=int, metavar="N", help="default: where the run failed")
     debug = "open the debugger on an error, and with --step at that step's training_step"
     replay.add_argument("--pdb", action="store_true", help=debug)
-    evaluate = add(commands.eval_, "test a run's best checkpoint", "RUN")
-    predict = add(commands.predict, "write a run's predictions as CSV")
+    evaluate = add(trained.eval_, "test a run's best checkpoint", "RUN")
+    predict = add(trained.predict, "write a run's predictions as CSV")
     predict.add_argument(
         "settings",
         nargs="*",
@@ -163,7 +165,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", type=Path, metavar="FILE", help="instead of the screen")
     predict.add_argument("--batch-size", type=int, metavar="N", help="for the samples of files")
     export = add(
-        commands.export,
+        trained.export,
         "write a run's model as a torch.export program, ONNX, safetensors or one checkpoint",
         "RUN",
     )
@@ -171,11 +173,11 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=formats, default="pt2", type=str.lower)
     for each in (resume, evaluate, predict, export):
         each.add_argument("--from", dest="checkpoint", metavar="FILE", help="such as previous.ckpt")
-    sweep = add(commands.sweep, "run a W&B sweep file on this machine")
+    sweep = add(training.sweep, "run a W&B sweep file on this machine")
     sweep.add_argument("file", type=Path, metavar="FILE")
     sweep.add_argument("--count", type=int, metavar="N", help="trials, instead of run_cap")
     repeat = add(
-        commands.repeat, "run each combination of key=a,b,c, and show the spread", "CONFIG"
+        training.repeat, "run each combination of key=a,b,c, and show the spread", "CONFIG"
     )
     averaged = "a key to average over (default: seeds and folds)"
     repeat.add_argument("--over", action="append", default=[], metavar="KEY", help=averaged)
@@ -183,26 +185,26 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--jobs", type=int, metavar="N", help="runs at a time (default: what fits)"
         )
-    submit = add(commands.submit, "send a command to SLURM, with the resources under slurm.*")
+    submit = add(training.submit, "send a command to SLURM, with the resources under slurm.*")
     submit.add_argument("sent", choices=_SUBMITTED, help="followed by that command's own words")
-    cancel = add(commands.cancel, "end jobs that submit has sent, once their runs have saved")
+    cancel = add(training.cancel, "end jobs that submit has sent, once their runs have saved")
     cancel.add_argument("runs", nargs="+", metavar="JOB", help="its number, its run, or a sweep")
-    runs = add(commands.runs, "list the runs in runs/, best first")
+    runs = add(results.runs, "list the runs in runs/, best first")
     runs.add_argument("--sort", metavar="METRIC", help="instead of each run's run.monitor")
     runs.add_argument("--mode", choices=["min", "max"], type=str.lower, help="the best of METRIC")
     runs.add_argument("--json", action="store_true")
-    compare = add(commands.compare, "show how runs differ, and write a page with their curves")
+    compare = add(results.compare, "show how runs differ, and write a page with their curves")
     compare.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
     compare.add_argument("--output", type=Path, metavar="FILE", help="instead of runs/compare.html")
-    prune = add(commands.prune, "delete the checkpoints that no resume or eval needs")
+    prune = add(results.prune, "delete the checkpoints that no resume or eval needs")
     prune.add_argument("runs", nargs="*", metavar="RUN", help="default: all in runs/")
     prune.add_argument("--yes", action="store_true", help="don't ask")
-    add(commands.lock, "pin the installed packages in requirements.lock")
-    new = add(commands.new, "write a small working task to start from")
+    add(upkeep.lock, "pin the installed packages in requirements.lock")
+    new = add(upkeep.new, "write a small working task to start from")
     new.add_argument("name", metavar="NAME")
     kinds = ["plain", "table", "text", "language"]
     new.add_argument("--kind", choices=kinds, default="plain", type=str.lower)
-    update = add(commands.update, "replace this project's runtime with a template's")
+    update = add(upkeep.update, "replace this project's runtime with a template's")
     update.add_argument("source", metavar="SOURCE", help="the template's git URL, folder or zip")
     update.add_argument("--force", action="store_true", help="discard your edits in runtime/")
     return parser

@@ -200,8 +200,16 @@ def around(node: Any, kinds: Any) -> Iterator[Any]:
 
 
 def called(call: Any) -> str:
-    function = call.func if isinstance(call, ast.Call) else None
-    return getattr(function, "attr", None) or getattr(function, "id", "")
+    return last_name(call.func) if isinstance(call, ast.Call) else ""
+
+
+def last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def first_line(function: Any) -> int:
+    """Return the one that its code has for its first."""
+    return int([*getattr(function, "decorator_list", ()), function][0].lineno)
 
 
 def text_of(node: Any) -> str:

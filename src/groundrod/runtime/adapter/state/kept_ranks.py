@@ -14,14 +14,15 @@ from lightning.pytorch.utilities import CombinedLoader
 from ...common.config.origins import Origins
 from ...common.user_code import is_users_file
 from ..compat.alone import Kept
-from .flows import RANK, SIZE, SOURCES, Flows, Place, moves_in, places_of
+from .flows import Flows, Place
 from .held import Held
+from .moves import RANK, SIZE, SOURCES, moves_in, places_of
 from .stale_sizes import StaleSizes
 
 
 class KeptRanks:
     def __init__(self, trainer: Trainer, origins: Origins) -> None:
-        self._trainer, self._stale = trainer, StaleSizes(origins)
+        self._trainer, self._origins, self._safe_lines = trainer, origins, set[str]()
 
     def among(self, held: Held) -> Kept:
         trainer = self._trainer
@@ -29,21 +30,19 @@ class KeptRanks:
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         rows = {getattr(it, "batch_size", 1) or 1 for it in CombinedLoader(loaders).flattened}
         files = frozenset(it.co_filename for it in held.users_code())
-        self._stale.watch(
-            held, files, {1, *rows} - {size}
-        )  # a batch's size is often a share of a total
+        # A batch's size is often a share of a total, and yet it holds for one process too.
+        stale = StaleSizes(held, files, self._origins, {1, *rows} - {size}, self._safe_lines)
         flows = _flows(files)
+        sizes = _holders(held, flows, SIZE, size, 1 / size)
+        return Kept(sizes, _holders(held, flows, RANK, rank), stale.check)
 
-        def holders(origin: Place, *values: float) -> list[tuple[object, str]]:
-            places = flows.copies(origin).keys() - {origin}
-            slots = (it for it in held.attributes() if type(it.get()) in (int, float))
-            found = (it for it in slots if it.get() in values and places & {*places_of(it)})
-            tables = (
-                (it.owner if isinstance(it.owner, type) else it.table, it.name) for it in found
-            )
-            return [*tables] if places else []
 
-        return Kept(holders(SIZE, size, 1 / size), holders(RANK, rank), self._stale.check)
+def _holders(held: Held, flows: Flows, origin: Place, *values: float) -> list[tuple[object, str]]:
+    if not (places := flows.copies(origin).keys() - {origin}):
+        return []
+    slots = (it for it in held.attributes() if type(it.get()) in (int, float))
+    found = (it for it in slots if it.get() in values and places & {*places_of(it)})
+    return [(it.owner if isinstance(it.owner, type) else it.table, it.name) for it in found]
 
 
 @cache

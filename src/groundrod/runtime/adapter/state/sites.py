@@ -15,7 +15,7 @@ from lightning.pytorch import Callback, LightningModule
 from ...common.project import short_path
 from ...parallel.changes import MISSING
 from ..compat.hook_calls import AROUND_A_BATCH
-from .forms import Use, around, called, formula_in, text_of, use_of, widened
+from .forms import Use, around, called, first_line, formula_in, text_of, use_of, widened
 
 BATCH_HOOKS = (*AROUND_A_BATCH, "training_step", "on_before_backward", "on_after_backward")
 TRANSFERS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
@@ -112,8 +112,7 @@ def _mentions(code: CodeType, name: str) -> Iterator[Any]:
         for function in (
             it for it in nodes_in(code.co_filename) if isinstance(it, ast.FunctionDef)
         ):
-            first = min([function.lineno, *(it.lineno for it in function.decorator_list)])
-            for node in ast.walk(function) if first == code.co_firstlineno else ():
+            for node in ast.walk(function) if first_line(function) == code.co_firstlineno else ():
                 is_global = isinstance(node, ast.Name) and name not in code.co_varnames
                 if getattr(node, "id" if is_global else "attr", None) == name:
                     yield node

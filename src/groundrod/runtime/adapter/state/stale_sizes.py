@@ -6,6 +6,7 @@ That size may lie where it can't be set for the while: in a dict or a closure, o
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, permutations, takewhile
 from numbers import Number
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -15,36 +16,21 @@ from ...common.errors import Refusal
 from ...common.project import short_path
 from ...common.user_code import is_users_file, is_users_module, own_stack
 from ...parallel.changes import ARRAYS
-from .flows import (
-    ANY,
-    ASKED,
-    COUNTS,
-    DEVICES,
-    SEES_ONE,
-    SIZE,
-    SOME,
-    Flows,
-    Move,
-    Place,
-    moves_in,
-    places_of,
-    scope_of,
-)
+from .flows import Flows, Move, Place
 from .held import Held, code_of
+from .moves import ANY, ASKED, COUNTS, DEVICES, SEES_ONE, SIZE, SOME, moves_in, places_of, scope_of
 
 # These run although no code of the user's names them.
 _UNNAMED = (*SEES_ONE, "on_train_epoch_end", "forward", "__call__", "<lambda>", "compute")
 
 
+@dataclass
 class StaleSizes:
-    def __init__(self, origins: Origins) -> None:
-        counts = [f"${{trainer.{it}}}" for it in COUNTS]
-        keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in counts))
-        self._settings, self._safe = {it.rpartition(".")[2] for it in keys}, set[str]()
-
-    def watch(self, held: Held, files: frozenset[str], true_numbers: set[int]) -> None:
-        """`true_numbers` hold for one process too, whatever they stem from."""
-        self._held, self._files, self._true = held, files, true_numbers
+    _held: Held
+    _files: frozenset[str]
+    _origins: Origins
+    _true: set[int]  # numbers that hold for one process too, whatever they stem from
+    _safe: set[str]  # lines that have been checked
 
     def check(self) -> None:
         """Call this within a collective. It looks at each line once."""
@@ -81,9 +67,10 @@ class StaleSizes:
 
     def _stale(self, moves: list[Move], data: set[Place]) -> dict[Place, Place]:
         """Return what still depends on the real size, each with the place that has kept it."""
-        asked = [it for it in Flows(moves).originals(ASKED) if it != ASKED]
-        asked += (it for it, _, _ in moves if it.name in self._settings)
-        flows = Flows(moves + [(DEVICES, it, False) for it in asked])
+        flows, settings = Flows(moves), _referring_to_a_count(self._origins)
+        asked = [it for it in flows.originals(ASKED) if it != ASKED]
+        asked += (it for it, _, _ in moves if it.name in settings)
+        flows.add((DEVICES, it, False) for it in asked)
         values = self._values().items()
         others = data | {place for place, found in values if not any(map(_is_numeric, found))}
         shown = {place for place, found in values if all(map(self._is_true, found))}
@@ -120,6 +107,12 @@ class StaleSizes:
             for name in frame.f_code.co_freevars:
                 values[Place(scope_of(frame.f_code), name, True)].append(frame.f_locals.get(name))
         return values
+
+
+def _referring_to_a_count(origins: Origins) -> set[str]:
+    counts = [f"${{trainer.{it}}}" for it in COUNTS]
+    keys = (key for key, it in origins.items() if any(n in (it.text or "") for n in counts))
+    return {it.rpartition(".")[2] for it in keys}
 
 
 def _is_numeric(value: object) -> bool:
