@@ -10,7 +10,8 @@ import torch
 import torchmetrics
 from lightning.pytorch import Callback, LightningModule
 from torch import distributed, nn
-from torch.distributed import all_reduce
+from torch.distributed import _functional_collectives as functional
+from torch.distributed import all_gather_object, all_reduce, broadcast_object_list, get_rank
 from torch.utils import data
 
 
@@ -260,6 +261,38 @@ class KeepsTheWorldSizeInADict(Plain):
         self.log("val/loss", loss / self.cluster["ranks"])
 
 
+class GathersObjectsByName(KeepsTheWorldSizeInADict):
+    def validation_step(self, batch, batch_idx):
+        losses = [self.loss(batch)] * self.trainer.world_size
+        if distributed.is_initialized():
+            all_gather_object(losses, losses[0])
+        self.log("val/loss", sum(losses) / self.cluster["ranks"])
+
+
+class SumsFunctionally(KeepsTheWorldSizeInADict):
+    def validation_step(self, batch, batch_idx):
+        total = functional.all_reduce(self.loss(batch), "sum", distributed.group.WORLD)
+        self.log("val/loss", total / self.cluster["ranks"])
+
+
+class SumsSeveralAtOnce(KeepsTheWorldSizeInADict):
+    def validation_step(self, batch, batch_idx):
+        loss = self.loss(batch)
+        distributed.all_reduce_coalesced([loss])
+        self.log("val/loss", loss / self.cluster["ranks"])
+
+
+class BroadcastsByName(Keeps):
+    """Its weights show whether each rank has got what the first has worked out."""
+
+    def on_validation_epoch_end(self):
+        is_first = not distributed.is_initialized() or get_rank() == 0
+        median = [torch.cat(self.kept).median().item() if is_first else None]
+        if distributed.is_initialized():
+            broadcast_object_list(median)
+        self.trainer.optimizers[0].param_groups[0]["lr"] = 0.05 / (1 + abs(median[0]))
+
+
 class KeepsTheRowsOfAllRanks(Plain):
     def setup(self, stage):
         self.rows = 8 * self.trainer.world_size
@@ -282,3 +315,8 @@ class KeepsRoomForAllRanks(Plain):
     def on_validation_epoch_end(self):
         distributed.all_gather_object(self.room, 1.0)
         self.log("val/mean", sum(self.room) / len(self.room))
+
+
+class KeepsRoomAndGathersByName(KeepsRoomForAllRanks):
+    def on_validation_epoch_end(self):
+        all_gather_object(self.room, 1.0)

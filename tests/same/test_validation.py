@@ -16,6 +16,7 @@ WHOLE = {  # what the run gives as its reason, if it can't split
     "GathersItself": "change model.kept",
     "GathersInEachStep": None,
     "KeepsTheWorldSize": None,
+    "BroadcastsByName": "change model.kept",
     "KeepsLate": "change model.late",
     "RareGroup": None,
     "OneRow": None,
@@ -38,8 +39,10 @@ def test_it_is_that_of_one_process(name, sanity):
     assert reason.startswith(WHOLE[name]) if WHOLE[name] else not reason
 
 
-def test_room_that_was_made_for_several_ranks_stops_the_run():
-    module = scoring_modules.KeepsRoomForAllRanks
+@pytest.mark.parametrize("name", ["KeepsRoomForAllRanks", "KeepsRoomAndGathersByName"])
+@pytest.mark.thorough_except("*ByName*")
+def test_room_that_was_made_for_several_ranks_stops_the_run(name):
+    module = getattr(scoring_modules, name)
     cause = f"{line_of(module, 'all_gather')} calls all_gather_object with room for several ranks"
     assert cause in train(module, expect=1)
 
@@ -48,6 +51,9 @@ def test_room_that_was_made_for_several_ranks_stops_the_run():
     ("name", "scaling", "kept"),
     [
         ("KeepsTheWorldSizeInADict", "loss /", "ranks"),
+        ("GathersObjectsByName", "sum(losses) /", "ranks"),
+        ("SumsFunctionally", "total /", "ranks"),
+        ("SumsSeveralAtOnce", "loss /", "ranks"),
         ("KeepsTheRowsOfAllRanks", "/ self.rows", "rows"),
         ("LogsItsShareOfASum", "share =", "ranks"),
     ],

@@ -72,6 +72,9 @@ STOPS = {
     ),
     "the GPUs": ("self.gpus = 2 + torch.cuda.device_count()", "summed(x) / self.gpus"),
     "before the sum": ("self.kept = [size]", "share = x / self.kept[0]; combine(share)"),
+    "its data": ("self.kept = [size]", "combine(x.data); x / self.kept[0]"),
+    "the sum's data": ("self.kept = [size]", "summed(x).data / self.kept[0]"),
+    "a view in a list": ("self.kept = [size]", "combine([x[:1].detach()]); x / self.kept[0]"),
     "in place": ("self.kept = [size]", "x /= self.kept[0]; summed(x)"),
 }
 GOES_ON = {

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from lightning.pytorch import Trainer
 from lightning_utilities.core.rank_zero import rank_zero_only
 from torch import distributed
+from torch.distributed import _functional_collectives as functional
 from torch.distributed import distributed_c10d as c10d
 
 from ...common.errors import Refusal
@@ -25,13 +26,16 @@ from .first_devices import allow_showing
 from .metric_states import unsynced
 from .muted_effects import MutedWrites
 from .patching import deferred, wrap
+from .stand_ins import Change, standing_in
 
 _COPIES = ["all_gather", "all_gather_into_tensor", "all_gather_single", "all_to_all"]
 _COPIES += ["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"]
 _GATHERS = [*_COPIES, "all_gather_object", "gather", "gather_object", "reduce"]
 _GATHERS = [it for it in _GATHERS if hasattr(distributed, it)]
+# Each collective calls one of these, however it has been reached.
+_IN_COLLECTIVES = [(c10d, "_check_single_tensor"), (c10d, "_check_tensor_list")]
+_IN_COLLECTIVES += [(functional, "_maybe_wrap_tensor")]
 _ABSENT = object()
-_Change = tuple[Any, str, Any]
 
 
 class Kept(NamedTuple):
@@ -69,9 +73,9 @@ class View(AbstractContextManager[None]):
     current: "View | None" = None
     at_a_collective: Callable[[], None] = staticmethod(lambda: None)
 
-    def __init__(self, changes: list[_Change], *others: AbstractContextManager[Any]) -> None:
+    def __init__(self, changes: list[Change], *others: AbstractContextManager[Any]) -> None:
         self._changes, self._others = changes, (unsynced, *others)
-        self._before: list[_Change] = []
+        self._before: list[Change] = []
 
     def __enter__(self) -> None:
         View.current = self
@@ -138,21 +142,18 @@ def as_one_of_equals(
             trainer.save_checkpoint(*args, **kwargs)
 
     changes = [*_one_process(trainer, kept, rank), (vars(trainer), "save_checkpoint", save)]
-    for owner, names in (
-        (strategy, ("broadcast", "barrier", "reduce_boolean_decision")),
-        (distributed, ("broadcast", "barrier", "broadcast_object_list")),
-    ):
-        changes += [(vars(owner), it, partial(_with_all_ranks, owner, it)) for it in names]
+    for name in ("broadcast", "barrier", "reduce_boolean_decision"):
+        changes.append((vars(strategy), name, partial(_with_all_ranks, strategy, name)))
+    functions: dict[str, Callable[..., Any]] = {
+        name: partial(_with_all_ranks, distributed, name)
+        for name in ("broadcast", "barrier", "broadcast_object_list")
+    }
     if is_real:
-        for owner, name, alone in (
-            (strategy, "reduce", _as_it_is),
-            (strategy, "all_gather", _as_it_is),
-            (distributed, "all_reduce", distributed.all_reduce),
-        ):
-            changes.append((vars(owner), name, _Either(is_real, owner, name, alone)))
-        changes += [
-            (distributed, it, partial(_guarded, is_real, it, _alone(it, rank))) for it in _GATHERS
-        ]
+        for name in ("reduce", "all_gather"):
+            changes.append((vars(strategy), name, _Either(is_real, strategy, name, _as_it_is)))
+        functions["all_reduce"] = _Either(is_real, distributed, "all_reduce", c10d.all_reduce)
+        functions |= {it: partial(_guarded, is_real, it, _alone(it, rank)) for it in _GATHERS}
+    changes += standing_in(functions)
     return View(changes, *others)
 
 
@@ -184,24 +185,22 @@ def _evaluate(trainer: Trainer, kept: Callable[[], Kept], run: Callable[[], Any]
         writes.end()
 
 
-def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[_Change]:
+def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[Change]:
     strategy: Any = trainer.strategy
     allow_showing(trainer)
-    own, get_rank = _group_of_one(distributed.group.WORLD), distributed.get_rank
+    own = _group_of_one(distributed.group.WORLD)
+    functions = {it: _alone(it, rank) for it in _GATHERS}
+    functions["get_rank"] = lambda group=None: (
+        rank if group in (None, own) else c10d.get_rank(group)
+    )
     return [
         (View, "at_a_collective", kept.check),
         *((owner, name, 1) for owner, name in kept.sizes),
         *((owner, name, rank) for owner, name in kept.ranks),
         *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
-        *((distributed, it, _alone(it, rank)) for it in _GATHERS),
-        # all_reduce calls this, however it was imported.
-        (c10d, "_check_single_tensor", partial(_check_tensor, own, c10d._check_single_tensor)),
+        *standing_in(functions),
+        *((it, name, partial(_noted, own, getattr(it, name))) for it, name in _IN_COLLECTIVES),
         (distributed.group, "WORLD", own),
-        (
-            distributed,
-            "get_rank",
-            lambda group=None: rank if group in (None, own) else get_rank(group),
-        ),
         (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
         # As on one device, a gather adds no dimension.
         *((vars(strategy), it, _as_it_is) for it in ("all_gather", "reduce")),
@@ -221,7 +220,7 @@ def _alone(name: str, rank: int) -> Callable[..., Any]:
     if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
         return _nothing
     own = _group_of_one(distributed.group.WORLD)
-    return partial(_gather, own, name, getattr(distributed, name))
+    return partial(_gather, own, name, getattr(c10d, name))
 
 
 def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -245,10 +244,10 @@ def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwa
     return distributed.barrier(async_op=True) if given.get("async_op") else None
 
 
-def _check_tensor(own: object, stock: Callable[..., None], *args: Any) -> None:
+def _noted(own: object, stock: Callable[..., Any], *args: Any) -> Any:
     if sys._getframe(1).f_locals.get("group") in (None, own):  # FSDP's has all the ranks
         View.at_a_collective()
-    stock(*args)
+    return stock(*args)
 
 
 def _count(tensors: list[Any]) -> int:

@@ -10,6 +10,7 @@ from itertools import chain
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
+from torch import distributed
 
 from ...common.config.origins import Origins
 from ...common.user_code import is_users_file
@@ -18,6 +19,8 @@ from .flows import Flows, Place
 from .held import Held
 from .moves import RANK, SIZE, SOURCES, moves_in, places_of
 from .stale_sizes import StaleSizes
+
+_COLLECTIVES = distributed.__path__[0]  # whose callers are of interest, and not their insides
 
 
 class KeptRanks:
@@ -30,6 +33,7 @@ class KeptRanks:
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         rows = {getattr(it, "batch_size", 1) or 1 for it in CombinedLoader(loaders).flattened}
         files = frozenset(it.co_filename for it in held.users_code())
+        files -= {it for it in files if it.startswith(_COLLECTIVES)}
         # A batch's size is often a share of a total, and yet it holds for one process too.
         stale = StaleSizes(held, files, self._origins, {1, *rows} - {size}, self._safe_lines)
         flows = _flows(files)

@@ -10,7 +10,7 @@ from functools import cache
 from types import CodeType, ModuleType
 from typing import Any, TypeGuard
 
-from torch import nn
+from torch import Tensor, nn
 
 from ...common.user_code import is_foreign_hook
 from .flows import Move, Place
@@ -127,7 +127,8 @@ class _Scope:
         arguments |= {str(it.arg): it.value for it in node.keywords}
         for key, value in arguments.items():
             yield from self.into(Place(f"{name}()", key, lasts), value)
-            yield from self.into(self._at(node.func, "taken"), value)
+            for it in _viewed(value):
+                yield from self.into(self._at(node.func, "taken"), it)
             if name in ("dict", "update") or name.endswith("Namespace"):
                 yield from self.into(Place(SOME, key, True), value)
         match node.func, node.args:
@@ -196,7 +197,7 @@ class _Scope:
         match node:
             case ast.Attribute(base, name):
                 yield from [Place(SOME, name, True)] if last_name(base) != "self" else ()
-                parts = ()
+                parts = [base] if name == "data" and last_name(base) != "self" else ()
             case ast.Subscript(base, ast.Constant(str(key))) | ast.Call(
                 ast.Attribute(base, "get"), [ast.Constant(str(key)), *_]
             ):
@@ -238,6 +239,19 @@ def _factors(node: ast.AST) -> list[ast.expr]:
         case ast.Call(called, args) if last_name(called) in _SCALING:
             return args[-1:]
     return []
+
+
+def _viewed(node: ast.expr) -> Iterator[ast.expr]:
+    """Yield it, and whatever may change when it is changed in place."""
+    yield node
+    match node:
+        case ast.List(parts) | ast.Tuple(parts):
+            yield from (it for part in parts for it in _viewed(part))
+        case ast.Subscript(base):
+            yield from _viewed(base)
+        case ast.Attribute(base, name) | ast.Call(ast.Attribute(base, name)):
+            is_a_tensor = hasattr(Tensor, name) and last_name(base) not in ("self", "torch")
+            yield from _viewed(base) if is_a_tensor else ()
 
 
 def _parts(node: ast.AST) -> list[ast.expr]:
