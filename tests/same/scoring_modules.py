@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, LightningModule
 from torch import distributed, nn
 from torch.distributed import _functional_collectives as functional
 from torch.distributed import all_gather_object, all_reduce, broadcast_object_list, get_rank
+from torch.distributed.nn import functional as differentiable
 from torch.utils import data
 
 
@@ -291,6 +292,59 @@ class BroadcastsByName(Keeps):
         if distributed.is_initialized():
             broadcast_object_list(median)
         self.trainer.optimizers[0].param_groups[0]["lr"] = 0.05 / (1 + abs(median[0]))
+
+
+class SumsInItsOwnGroup(Keeps):
+    group = None
+
+    def on_fit_start(self):
+        self.group = distributed.new_group() if distributed.is_initialized() else None
+
+    def on_validation_epoch_end(self):
+        scores = torch.cat(self.kept)
+        rows, parts = torch.tensor(float(len(scores))), [scores]
+        if self.group is not None:
+            distributed.all_reduce(rows, group=self.group)
+            parts = [torch.empty_like(scores) for _ in range(self.group.size())]
+            distributed.all_gather(parts, scores, self.group)
+        self.log_dict({"val/rows": rows, "val/sum": torch.cat(parts).sum()})
+
+
+class SumsInTheKeptWorld(Plain):
+    def on_fit_start(self):
+        self.group = distributed.group.WORLD
+
+    def validation_step(self, batch, batch_idx):
+        loss = self.loss(batch)
+        if self.group is not None:
+            distributed.all_reduce(loss, group=self.group)
+        self.log("val/loss", loss)
+        self.log("val/rows", 1.0, reduce_fx="sum", sync_dist=True, sync_dist_group=self.group)
+
+
+class KeepsAGroupInADict(Plain):
+    def on_fit_start(self):
+        self.groups = {"all": distributed.new_group()}
+
+    def validation_step(self, batch, batch_idx):
+        distributed.all_reduce(self.loss(batch), group=self.groups["all"])
+
+
+class SumsInAGroupAtTheEnd(KeepsAGroupInADict):
+    validation_step = Plain.validation_step
+
+    def on_validation_epoch_end(self):
+        distributed.all_reduce(self.loss(table(4)[:]), group=self.groups["all"])
+
+
+class GathersInAGroupFromADict(KeepsAGroupInADict):
+    def validation_step(self, batch, batch_idx):
+        differentiable.all_gather(self.loss(batch), self.groups["all"])
+
+
+class SumsFunctionallyInAGroup(KeepsAGroupInADict):
+    def validation_step(self, batch, batch_idx):
+        functional.all_reduce(self.loss(batch), "sum", self.groups["all"])
 
 
 class KeepsTheRowsOfAllRanks(Plain):

@@ -17,6 +17,8 @@ WHOLE = {  # what the run gives as its reason, if it can't split
     "GathersInEachStep": None,
     "KeepsTheWorldSize": None,
     "BroadcastsByName": "change model.kept",
+    "SumsInItsOwnGroup": "change model.kept",
+    "SumsInTheKeptWorld": None,
     "KeepsLate": "change model.late",
     "RareGroup": None,
     "OneRow": None,
@@ -30,7 +32,14 @@ WHOLE = {  # what the run gives as its reason, if it can't split
 @pytest.mark.parametrize("name", WHOLE)
 @pytest.mark.parametrize("sanity", [2, 0])
 @pytest.mark.thorough_except(
-    "0-Keeps", "2-Counts", "0-Writes*", "2-GathersIt*", "2-KeepsLate", "0-Rare*", "0-KeepsThe*"
+    "0-Keeps",
+    "2-Counts",
+    "0-Writes*",
+    "2-GathersIt*",
+    "2-KeepsLate",
+    "0-Rare*",
+    "0-KeepsThe*",
+    "2-*OwnGroup",
 )
 def test_it_is_that_of_one_process(name, sanity):
     module, settings = getattr(scoring_modules, name), [f"trainer.num_sanity_val_steps={sanity}"]
@@ -63,6 +72,23 @@ def test_a_world_size_that_cannot_be_set_stops_the_run(name, scaling, kept):
     module = getattr(scoring_modules, name)
     output = train(module, "trainer.num_sanity_val_steps=0", expect=1)
     assert f"{line_of(module, scaling)} scales by {kept}, which stems from the number" in output
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "KeepsAGroupInADict",
+        "SumsInAGroupAtTheEnd",
+        "GathersInAGroupFromADict",
+        "SumsFunctionallyInAGroup",
+    ],
+)
+@pytest.mark.thorough_except("*AtTheEnd*")
+def test_a_group_that_cannot_be_replaced_stops_the_run(name):
+    module = getattr(scoring_modules, name)
+    output = train(module, "trainer.num_sanity_val_steps=0", expect=1)
+    assert f"{line_of(module, 'self.loss')} calls all_" in output
+    assert "in a group of several ranks" in output
 
 
 @pytest.mark.thorough

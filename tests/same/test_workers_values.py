@@ -15,8 +15,10 @@ def test_hogwilds_workers_validate_one_moving_average():
     assert metrics["val/least"] == metrics["val/most"]
 
 
-def test_a_validation_hook_can_add_up_each_workers_own_counter():
-    train(modules.AddsUpInValidation, "trainer.strategy=hogwild")
+@pytest.mark.parametrize("module", [modules.AddsUpInValidation, modules.SumsInItsOwnGroup])
+@pytest.mark.thorough_except("*AddsUp*")
+def test_a_validation_hook_can_add_up_each_workers_own_counter(module):
+    train(module, "trainer.strategy=hogwild")
     metrics = summary("many")["metrics"]
     assert (metrics["val/trained"], metrics["val/scored"]) == (2 * 42, 42)
 
@@ -35,6 +37,7 @@ def test_workers_gather_a_counter_that_only_one_has_changed():
     ("module", "cause"),
     [
         (modules.GathersObjectsInValidation, "calls all_gather_object for what each rank keeps"),
+        (modules.SumsThroughAPartial, "calls all_reduce for what each rank keeps"),
         (modules.AveragesByAKeptSize, "which is each rank's own, in code that uses ranks"),
         (modules.AveragesInValidation, "gathers trained, which is each rank's own, in code that"),
     ],

@@ -1,6 +1,7 @@
 """Validation that uses what each of Hogwild's workers has kept for itself."""
 
 import time
+from functools import partial
 
 import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging
@@ -41,6 +42,23 @@ class GathersObjectsInValidation(AddsUpInValidation):
     def total(self, own):
         torch.distributed.all_gather_object(ranks := self.room(), own)
         return float(sum(ranks))
+
+
+class SumsThroughAPartial(AddsUpInValidation):
+    add_up = partial(torch.distributed.all_reduce, op=torch.distributed.ReduceOp.SUM)
+
+    def total(self, own):
+        self.add_up(total := torch.tensor(float(own)))
+        return total
+
+
+class SumsInItsOwnGroup(AddsUpInValidation):
+    def on_fit_start(self):
+        self.group = torch.distributed.new_group()
+
+    def total(self, own):
+        torch.distributed.all_reduce(total := torch.tensor(float(own)), group=self.group)
+        return total
 
 
 class AveragesByAKeptSize(AddsUpInValidation):

@@ -4,45 +4,34 @@ A rank that has all of one process's data must not gather it again. So the defau
 is one that holds only this rank, and Lightning counts one device.
 """
 
-import inspect
 import os
-import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Trainer
 from lightning_utilities.core.rank_zero import rank_zero_only
 from torch import distributed
-from torch.distributed import _functional_collectives as functional
 from torch.distributed import distributed_c10d as c10d
 
-from ...common.errors import Refusal
-from ...common.user_code import current_place
-from ...parallel.peers import without_gloos_greeting
 from .first_devices import allow_showing
+from .group_of_one import Guard, own_group, within
 from .metric_states import unsynced
 from .muted_effects import MutedWrites
 from .patching import deferred, wrap
 from .stand_ins import Change, standing_in
 
-_COPIES = ["all_gather", "all_gather_into_tensor", "all_gather_single", "all_to_all"]
-_COPIES += ["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"]
-_GATHERS = [*_COPIES, "all_gather_object", "gather", "gather_object", "reduce"]
-_GATHERS = [it for it in _GATHERS if hasattr(distributed, it)]
-# Each collective calls one of these, however it has been reached.
-_IN_COLLECTIVES = [(c10d, "_check_single_tensor"), (c10d, "_check_tensor_list")]
-_IN_COLLECTIVES += [(functional, "_maybe_wrap_tensor")]
 _ABSENT = object()
 
 
 class Kept(NamedTuple):
-    """Where the user's code has kept the world size, and the rank: each a table and a name."""
+    """Where the user's code has kept the world size, the rank and groups: each a table and name."""
 
     sizes: list[tuple[object, str]]
     ranks: list[tuple[object, str]]
+    groups: list[tuple[object, str]]  # of all the ranks
     check: Callable[[], None]  # is called at each collective, and stops for any other place
 
 
@@ -71,7 +60,6 @@ class View(AbstractContextManager[None]):
     """A set of attributes that hold within the block. It is quick enough for each batch."""
 
     current: "View | None" = None
-    at_a_collective: Callable[[], None] = staticmethod(lambda: None)
 
     def __init__(self, changes: list[Change], *others: AbstractContextManager[Any]) -> None:
         self._changes, self._others = changes, (unsynced, *others)
@@ -152,22 +140,9 @@ def as_one_of_equals(
         for name in ("reduce", "all_gather"):
             changes.append((vars(strategy), name, _Either(is_real, strategy, name, _as_it_is)))
         functions["all_reduce"] = _Either(is_real, distributed, "all_reduce", c10d.all_reduce)
-        functions |= {it: partial(_guarded, is_real, it, _alone(it, rank)) for it in _GATHERS}
+        changes.append((Guard, "is_real", is_real))
     changes += standing_in(functions)
     return View(changes, *others)
-
-
-def _guarded(
-    is_real: Callable[[], bool], name: str, alone: Callable[..., Any], *args: Any, **kwargs: Any
-) -> Any:
-    """These calls can't reach all ranks, since their outputs have been made for one."""
-    if View.current and is_real():
-        raise Refusal(
-            f"{current_place()} calls {name} for what each rank keeps for itself. "
-            "But validation sees one process, so the other ranks' values would be left out.",
-            "self.all_gather or all_reduce, or gathering it in on_train_epoch_end",
-        )
-    return alone(*args, **kwargs)
 
 
 def evaluate_as_equals(trainer: Trainer, kept: Callable[[], Kept]) -> None:
@@ -188,70 +163,20 @@ def _evaluate(trainer: Trainer, kept: Callable[[], Kept], run: Callable[[], Any]
 def _one_process(trainer: Trainer, kept: Kept, rank: int) -> list[Change]:
     strategy: Any = trainer.strategy
     allow_showing(trainer)
-    own = _group_of_one(distributed.group.WORLD)
-    functions = {it: _alone(it, rank) for it in _GATHERS}
-    functions["get_rank"] = lambda group=None: (
-        rank if group in (None, own) else c10d.get_rank(group)
-    )
+    own = own_group()
     return [
-        (View, "at_a_collective", kept.check),
+        (Guard, "check", kept.check),
         *((owner, name, 1) for owner, name in kept.sizes),
         *((owner, name, rank) for owner, name in kept.ranks),
+        *((owner, name, own) for owner, name in kept.groups),
         *([(os.environ, "WORLD_SIZE", "1")] if "WORLD_SIZE" in os.environ else []),
-        *standing_in(functions),
-        *((it, name, partial(_noted, own, getattr(it, name))) for it, name in _IN_COLLECTIVES),
-        (distributed.group, "WORLD", own),
+        *within(own, rank),
         (strategy, "cluster_environment", _OneProcess(strategy.cluster_environment, rank)),
         # As on one device, a gather adds no dimension.
         *((vars(strategy), it, _as_it_is) for it in ("all_gather", "reduce")),
         (vars(trainer), "shown_ranks", 1),
         (vars(trainer), "shown_rank", rank),
     ]
-
-
-@lru_cache(1)
-def _group_of_one(world: object) -> Any:
-    with without_gloos_greeting():
-        own = [distributed.get_rank()]  # not NCCL, whose new groups cost memory and need all ranks
-        return distributed.new_group(own, backend="gloo", use_local_synchronization=True)
-
-
-def _alone(name: str, rank: int) -> Callable[..., Any]:
-    if rank and name in ("gather", "gather_object"):  # it passes no list to gather into
-        return _nothing
-    own = _group_of_one(distributed.group.WORLD)
-    return partial(_gather, own, name, getattr(c10d, name))
-
-
-def _gather(own: object, name: str, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Copy input to output, as NCCL would. gloo is strict about their shapes, and lacks some."""
-    given = inspect.signature(stock).bind(*args, **kwargs).arguments
-    if given.get("group") not in (None, own):
-        return stock(*args, **kwargs)
-    View.at_a_collective()
-    values: list[Any] = [*given.values(), []]
-    outputs, inputs = (it if isinstance(it, list) else [it] for it in values[:2])
-    places = inputs if name in ("gather", "gather_object") else outputs
-    if len(places) > 1 or (name in _COPIES and _count(outputs) != _count(inputs)):
-        raise Refusal(
-            f"{current_place()} calls {name} with room for several ranks. But this code sees one "
-            "process, which has all the rows.",
-            "reading trainer.world_size right where you gather",
-        )
-    if name not in _COPIES:
-        return stock(*args, **kwargs)
-    outputs[0].detach().copy_(inputs[0].detach().reshape(outputs[0].shape))
-    return distributed.barrier(async_op=True) if given.get("async_op") else None
-
-
-def _noted(own: object, stock: Callable[..., Any], *args: Any) -> Any:
-    if sys._getframe(1).f_locals.get("group") in (None, own):  # FSDP's has all the ranks
-        View.at_a_collective()
-    return stock(*args)
-
-
-def _count(tensors: list[Any]) -> int:
-    return sum(it.numel() for it in tensors)
 
 
 def _with_all_ranks(owner: object, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -294,9 +219,5 @@ class _OneProcess:
 
 
 def _as_it_is(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    View.at_a_collective()
+    Guard.check()
     return tensor
-
-
-def _nothing(*args: Any, **kwargs: Any) -> None:
-    pass

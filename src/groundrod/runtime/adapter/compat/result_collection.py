@@ -15,7 +15,7 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import _Result
 from torch import Tensor
 from torchmetrics import Metric
 
-from .alone import View
+from .group_of_one import Guard
 from .loop_events import listeners, mix_into_loop
 from .patching import mix_into
 
@@ -74,8 +74,8 @@ class PooledResults(_ResultCollection):
         # Step values of the hooks around training_step come too late or too early to be pooled.
         around = self.training and options["on_step"] and fx != "training_step"
         if options["sync_dist"] and options["reduce_fx"] in ("sum", torch.sum, sum):
-            View.at_a_collective()
-        if options["sync_dist"] and options["sync_dist_group"] is None and not around:
+            Guard.check()
+        if options["sync_dist"] and not around:  # whatever its group, as one process has all rows
             self._sync_dist.add((fx, name))
             options["sync_dist"] = False
         super().log(fx, name, value, **options)

@@ -1,4 +1,4 @@
-"""Find the attributes in which the user's code has kept the world size, or its rank.
+"""Find the attributes in which the user's code has kept the world size, its rank, or a group.
 
 Code that sees one process must see it in those too, or it would divide a sum over one rank by
 several. Such an attribute has the real value, and the source shows that it got there unchanged.
@@ -18,6 +18,7 @@ from ..compat.alone import Kept
 from .flows import Flows, Place
 from .held import Held
 from .moves import RANK, SIZE, SOURCES, moves_in, places_of
+from .parts import Slot
 from .stale_sizes import StaleSizes
 
 _COLLECTIVES = distributed.__path__[0]  # whose callers are of interest, and not their insides
@@ -38,15 +39,26 @@ class KeptRanks:
         stale = StaleSizes(held, files, self._origins, {1, *rows} - {size}, self._safe_lines)
         flows = _flows(files)
         sizes = _holders(held, flows, SIZE, size, 1 / size)
-        return Kept(sizes, _holders(held, flows, RANK, rank), stale.check)
+        ranks = _holders(held, flows, RANK, rank)
+        return Kept(sizes, ranks, _groups(held, size), stale.check)
 
 
 def _holders(held: Held, flows: Flows, origin: Place, *values: float) -> list[tuple[object, str]]:
     if not (places := flows.copies(origin).keys() - {origin}):
         return []
     slots = (it for it in held.attributes() if type(it.get()) in (int, float))
-    found = (it for it in slots if it.get() in values and places & {*places_of(it)})
-    return [(it.owner if isinstance(it.owner, type) else it.table, it.name) for it in found]
+    return [_address(it) for it in slots if it.get() in values and places & {*places_of(it)}]
+
+
+def _groups(held: Held, size: int) -> list[tuple[object, str]]:
+    """Those of torch's own objects stay, since FSDP gathers its weights through them."""
+    slots = (it for it in held.attributes() if type(it.get()) is distributed.ProcessGroup)
+    theirs = (it for it in slots if not type(it.owner).__module__.startswith("torch."))
+    return [_address(it) for it in theirs if it.get().size() == size]
+
+
+def _address(slot: Slot) -> tuple[object, str]:
+    return slot.owner if isinstance(slot.owner, type) else slot.table, slot.name
 
 
 @cache
