@@ -102,6 +102,11 @@ def preempt(job=None):
     call("sbatch", *urgent, "--output=urgent.log", "--wrap=true")
 
 
+def start_again(job):
+    """A requeued job would wait for two minutes. slurmd refuses one in the second of its end."""
+    call("scontrol", "update", f"JobId={job}", "StartTime=now+2", "TimeLimit=10")
+
+
 def cancel_all():
     call("scancel", "--user=root")
     wait_until(lambda: not call("squeue", "--noheader"), "all jobs have ended", 60)

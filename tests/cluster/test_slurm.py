@@ -8,7 +8,7 @@ from collective_cases import seconds_since_the_fault
 
 from harness import TESTS
 from launching import PROGRAM, SETTINGS, SLOWLY, assert_equals, has_saved, only_run, plan_of, run
-from private_slurm import call, preempt, state, wait_until
+from private_slurm import call, preempt, start_again, state, wait_until
 from warm import checkpoint, summary
 
 pytestmark = [pytest.mark.usefixtures("slurm"), pytest.mark.timeout(600)]
@@ -98,8 +98,7 @@ def test_interrupted_job_is_requeued_and_ends_as_an_unbroken_run(
     folder = only_run()
     assert (folder.name, summary(folder)["status"]) == (f"slurm-{job}-fragile", "interrupted")
     assert 12 <= checkpoint(folder)["global_step"] == summary(folder)["global_step"] < 72
-    # A requeued job would wait for two minutes.
-    call("scontrol", "update", f"JobId={job}", "StartTime=now", "TimeLimit=10")
+    start_again(job)
     wait_for_end(job)
     assert only_run() == folder
     assert_equals(folder, unbroken, launches=2)

@@ -9,7 +9,7 @@ import pytest
 
 import fragile
 from launching import PROGRAM, SETTINGS, SLOWLY, assert_equals, has_saved, plan_of, run
-from private_slurm import call, preempt, state, wait_until
+from private_slurm import call, preempt, start_again, state, wait_until
 from warm import summary
 
 pytestmark = [pytest.mark.usefixtures("slurm"), pytest.mark.timeout(900)]
@@ -28,11 +28,6 @@ def submit(*words):
 def wait_for(job, log, *states):
     wait_until(lambda: state(job) in ("COMPLETED", "FAILED", *states), f"it is {states}")
     assert state(job) in states, log.read_text()
-
-
-def start_again(job):
-    """A requeued job would wait for two minutes."""
-    call("scontrol", "update", f"JobId={job}", "StartTime=now", "TimeLimit=10")
 
 
 def test_a_job_outlives_its_time_limit_on_two_nodes(unbroken):
