@@ -9,7 +9,7 @@ from statistics import median
 def replace_table(page: Path, head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Replace the table whose first column has the same heading, and return the new one."""
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in [head, ["---"] * len(head), *rows])
-    old = rf"\| {re.escape(head[0])} .*\n(\|.*\n)*"
+    old = rf"\| {re.escape(head[0])} .*\n\| ?---.*\n(\|.*\n)*"
     page.write_text(re.sub(old, lambda _: table, page.read_text("utf-8")), "utf-8")
     return table
 
